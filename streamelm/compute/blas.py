@@ -1,0 +1,115 @@
+"""The interface that methods compute through, and its implementation on NumPy and BLAS."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamelm.compute.frame import Affine, Frame
+
+STRIP_CELLS = 1 << 22  # a product is added to its sums in strips, to bound the temporary
+
+
+class BlockMoments(NamedTuple):
+    """A block's column moments in its frame; `low` and `high` are in the data's own units."""
+
+    total: np.ndarray
+    squares: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    row_squares: np.ndarray
+
+
+class Block:
+    """Rows as they are stored, with the frame to use them in."""
+
+    def __init__(self, raw: Any, frame: Frame, arithmetic: "Arithmetic") -> None:
+        self.raw, self.frame, self.arithmetic = raw, frame, arithmetic
+
+    @cached_property
+    def values(self) -> Any:
+        """The rows in the frame."""
+        dtype = self.arithmetic.dtype
+        shift, factor = self.frame.narrowest(np.result_type(self.raw.dtype, dtype))
+        values = np.subtract(self.raw, shift, dtype=shift.dtype, order="C")
+        values *= factor
+        return values.astype(dtype, copy=False)
+
+    @cached_property
+    def moments(self) -> BlockMoments:
+        values = self.values.astype(np.float64, copy=False)
+        return BlockMoments(
+            values.sum(0),
+            np.einsum("ij,ij->j", values, values),
+            self.raw.min(0).astype(np.float64),
+            self.raw.max(0).astype(np.float64),
+            np.einsum("ij,ij->i", values, values),
+        )
+
+    def times(self, weights: Any) -> Any:
+        """values @ weights, for weights from `Arithmetic.put`."""
+        return self.values @ weights
+
+
+class Products:
+    """Adds up leftᵀleft, leftᵀright and the column sums of left, in float64.
+
+    Only the upper triangle of the Gram matrix has meaning.
+    """
+
+    def __init__(self, left_width: int, right_width: int, xp: Any = np) -> None:
+        self.gram = xp.zeros((left_width, left_width))
+        self.cross = xp.zeros((left_width, right_width))
+        self.left_sum = xp.zeros(left_width)
+
+    def add(self, left: Block, right: Block | None = None) -> None:
+        values = left.values
+        strip = max(256, STRIP_CELLS // values.shape[1])
+        self.left_sum += values.sum(0, dtype=np.float64)
+        for start in range(0, values.shape[1], strip):
+            columns = slice(start, start + strip)
+            part = values[:, columns]
+            self.gram[:start, columns] += values[:, :start].T @ part
+            self.gram[columns, columns] += part.T @ part  # NumPy sees the symmetry
+        if right is not None:
+            for start in range(0, self.cross.shape[1], strip):
+                columns = slice(start, start + strip)
+                self.cross[:, columns] += values.T @ right.values[:, columns]
+
+    def sums(self) -> dict[str, np.ndarray]:
+        return {"gram": self.gram, "cross": self.cross, "left_sum": self.left_sum}
+
+
+class Arithmetic:
+    """Block products for one task. What its objects return is valid until their next call."""
+
+    def __init__(self, dtype: Any, threads: int = 1) -> None:
+        self.dtype, self.threads = np.dtype(dtype), threads
+
+    def put(self, array: np.ndarray) -> Any:
+        """`array` in the working dtype, where the blocks live."""
+        return array.astype(self.dtype, copy=False)
+
+    def get(self, array: Any) -> np.ndarray:
+        """The way back from `put`."""
+        return array
+
+    def block(self, raw: Any, frame: Frame) -> Block:
+        return Block(raw, frame, self)
+
+    def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
+        """Applies `affine`. With `may_round`, rows may first be rounded to 16 bits."""
+        weights, bias = self.put(affine.weights), self.put(affine.bias)
+
+        def project(block: Block) -> Any:
+            z = block.times(weights)
+            if affine.gain != 1:
+                z *= affine.gain
+            z += bias
+            return z
+
+        return project
+
+    def products(self, left_width: int, right_width: int = 0) -> Products:
+        return Products(left_width, right_width)

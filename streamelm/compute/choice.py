@@ -1,0 +1,42 @@
+"""Which implementation of the block products a task gets. Imports are late: numba is slow to load."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamelm.compute.blas import Arithmetic
+from streamelm.compute.frame import Frame
+
+
+@dataclass(frozen=True)
+class ArithmeticChoice:
+    """What was asked for. Each worker makes of it what suits its own processor."""
+
+    precision: str = "auto"
+    threads: int = 1
+    is_small: bool = False  # done in NumPy sooner than numba could load
+
+    def make(self) -> Arithmetic:
+        if self.is_small:
+            return Arithmetic(np.float32 if self.precision == "single" else np.float64)
+        from streamelm.compute.compiled import CompiledArithmetic
+        from streamelm.compute.integer import IntegerArithmetic
+
+        if self.precision == "auto" and (tile_name := winning_tile()):
+            return IntegerArithmetic(tile_name, self.threads)
+        dtype = np.float64 if self.precision == "double" else np.float32
+        return CompiledArithmetic(dtype, self.threads)
+
+    def load_kernels(self) -> None:
+        """Start numba, which takes a third of a second, while the caller waits for something."""
+        self.make().block(np.zeros((1, 1), np.float32), Frame.identity(1)).moments  # noqa: B018
+
+
+def winning_tile() -> str | None:
+    """The tile that beats float32 BLAS on this processor, if there is one."""
+    from streamelm.compute.jit import cpu_features
+    from streamelm.compute.tiles import host_tiles
+
+    best = next(iter(host_tiles()), None)
+    # With AVX-512 but no VNNI, BLAS has vectors twice as wide as the AVX2 tile's.
+    return None if best == "avx2" and "avx512f" in cpu_features() else best

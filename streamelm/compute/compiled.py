@@ -1,0 +1,45 @@
+"""BLAS products, with the element-wise work on blocks done by numba kernels."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamelm.compute import packing
+from streamelm.compute.blas import Arithmetic, Block, BlockMoments
+from streamelm.compute.frame import Frame
+
+
+class CompiledBlock(Block):
+    @cached_property
+    def contiguous(self) -> np.ndarray:
+        """The rows as the kernels take them: contiguous, perhaps with padding on the right."""
+        raw = self.raw
+        if raw.dtype == np.float16:  # numba has no float16
+            raw = raw.astype(np.float32)
+        (rows, width), (row_stride, stride) = raw.shape, raw.strides
+        if stride != raw.itemsize or row_stride < stride * width or row_stride % stride:
+            raw, row_stride, stride = np.ascontiguousarray(raw), raw.itemsize * width, raw.itemsize
+        # Always read-only, because numba would compile a second kernel for writeable rows.
+        shape, strides = (rows, row_stride // stride), (row_stride, stride)
+        return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        values = np.empty(self.raw.shape, self.arithmetic.dtype)
+        terms = self.frame.narrowest(np.result_type(self.raw.dtype, values.dtype))
+        packing.standardize(self.contiguous, *terms, values)
+        return values
+
+    @cached_property
+    def moments(self) -> BlockMoments:
+        raw, (rows, width) = self.contiguous, self.raw.shape
+        total, squares, row_squares = np.zeros(width), np.zeros(width), np.empty(rows)
+        low, high = raw[0, :width].copy(), raw[0, :width].copy()
+        packing.measure(raw, *self.frame.double, total, squares, low, high, row_squares)
+        return BlockMoments(total, squares, low.astype(float), high.astype(float), row_squares)
+
+
+class CompiledArithmetic(Arithmetic):
+    def block(self, raw: Any, frame: Frame) -> Block:
+        return CompiledBlock(raw, frame, self)

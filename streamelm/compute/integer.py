@@ -1,0 +1,152 @@
+"""Block products on the integer kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamelm.compute import packing
+from streamelm.compute.blas import Block, Products
+from streamelm.compute.buffers import Buffers, aligned_zeros
+from streamelm.compute.compiled import CompiledArithmetic
+from streamelm.compute.frame import Affine, row_times
+from streamelm.compute.threads import in_threads
+from streamelm.compute.tiles import DEPTH, PANEL, TILES, UNROLL, multiplier
+
+# Two columns no longer than this have a dot product below 2³¹ (Cauchy–Schwarz), even after rounding
+# has lengthened each by up to ½√1024.
+LONGEST_COLUMN = 46_300
+LARGEST_VALUE = 32_760
+
+
+def _round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def _padded(values: np.ndarray, dtype: Any) -> np.ndarray:
+    result = np.zeros(_round_up(len(values), PANEL), dtype)
+    result[: len(values)] = values
+    return result
+
+
+class IntegerArithmetic(CompiledArithmetic):
+    def __init__(self, tile_name: str, threads: int = 1) -> None:
+        super().__init__(np.float32, threads)
+        self.tile_name, self.tile = tile_name, TILES[tile_name]
+
+    def multiply(self, *operands: Any, as_bytes: bool = False, upper: bool = False) -> None:
+        kernel = multiplier(self.tile_name, as_bytes)
+        in_threads(lambda share: kernel(*operands, upper, share), self.threads)
+
+    def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
+        if may_round and affine.weights.dtype == np.int8:
+            return TernaryProjection(affine, self)
+        return super().projection(affine)
+
+    def products(self, left_width: int, right_width: int = 0) -> Products:
+        return IntegerProducts(left_width, right_width, self)
+
+
+class TernaryProjection:
+    """Rows times weights of −1, 0 and 1. Bytes go in as they are; other rows are rounded.
+
+    Every block given to one projection has the same dtype and frame.
+    """
+
+    def __init__(self, affine: Affine, arithmetic: IntegerArithmetic) -> None:
+        self._affine, self._arithmetic, self._buffers = affine, arithmetic, Buffers()
+        self._panels: np.ndarray | None = None
+
+    def _prepare(self, block: Block) -> np.ndarray:
+        affine, frame = self._affine, block.frame
+        self._as_bytes = bool(
+            self._arithmetic.tile.has_vnni
+            and block.raw.dtype.itemsize == 1
+            and (frame.unit == frame.unit[0]).all()
+        )
+        gain, bias = affine.gain, affine.bias
+        if self._as_bytes:  # the frame folds into the gain and the bias
+            self._offset = 128 if block.raw.dtype == np.int8 else 0
+            gain = gain / frame.unit[0]
+            bias = bias - gain * row_times(frame.shift + self._offset, affine.weights)
+        self._gains = _padded(np.full(len(bias), gain), np.float32)
+        self._bias = _padded(bias, np.float32)
+        self._part = np.dtype(np.int8 if self._as_bytes else np.int16)
+        per_word = 4 // self._part.itemsize
+        depth = _round_up(-(-len(affine.weights) // per_word), UNROLL)
+        panels = aligned_zeros((len(self._bias) // PANEL, depth, PANEL, per_word), self._part)
+        packing.interleave(np.ascontiguousarray(affine.weights), panels)
+        return panels.view(np.int32)[..., 0]
+
+    def __call__(self, block: Any) -> np.ndarray:
+        if self._panels is None:
+            self._panels = self._prepare(block)
+        (rows, width), depth = block.raw.shape, self._panels.shape[1]
+        height = self._arithmetic.tile.height
+        padded_rows = _round_up(rows, height)
+        words = self._buffers.get("words", (padded_rows, depth), np.int32)
+        steps = np.ones(padded_rows, np.float32)
+        if self._as_bytes:
+            target = words.view(np.uint8)[:rows, :width]
+            target[:] = block.raw.view(np.uint8)
+            if self._offset:
+                target += np.uint8(self._offset)
+        else:
+            terms = block.frame.narrowest(block.raw.dtype)
+            packing.round_rows(block.contiguous, *terms, words.view(np.int16), steps)
+        z = self._buffers.get("z", (padded_rows, len(self._bias)), np.float32)
+        z[:] = self._bias
+        left = words.reshape(-1, height, depth).transpose(0, 2, 1)
+        shape = (rows, len(self._affine.bias))
+        operands = (left, steps, self._panels, self._gains, z, shape)
+        self._arithmetic.multiply(*operands, as_bytes=self._as_bytes)
+        return z[: shape[0], : shape[1]]
+
+
+class IntegerProducts(Products):
+    """Rounds each column of a block to int16, multiplies exactly, and adds up in float64.
+
+    All sums see the same rounded left block, so they are an exact least-squares problem.
+    """
+
+    def __init__(self, left_width: int, right_width: int, arithmetic: IntegerArithmetic) -> None:
+        self._arithmetic, self._buffers = arithmetic, Buffers()
+        left, right = _round_up(left_width, PANEL), _round_up(right_width, PANEL)
+        self._padded_gram = aligned_zeros((left, left), np.float64)
+        self._padded_cross = aligned_zeros((left, right), np.float64)
+        self.gram = self._padded_gram[:left_width, :left_width]
+        self.cross = self._padded_cross[:left_width, :right_width]
+        self.left_sum = np.zeros(left_width)
+
+    def _rounded(self, name: str, block: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The block's panels, what 1 stands for in each column, and the rounded columns' sums."""
+        (rows, width), moments, frame = block.raw.shape, block.moments, block.frame
+        assert rows <= 2 * DEPTH, "one tile must span the block"
+        peak = np.maximum(moments.high - frame.shift, frame.shift - moments.low) / frame.unit
+        step = np.maximum(np.sqrt(moments.squares) / LONGEST_COLUMN, peak / LARGEST_VALUE)
+        shift, _ = frame.narrowest(block.raw.dtype)
+        smallest = float(np.finfo(shift.dtype).tiny)  # keeps the factor finite
+        factor = (1 / np.maximum(step * frame.unit, smallest)).astype(shift.dtype)
+        shape = (-(-width // PANEL), _round_up(-(-rows // 2), UNROLL), PANEL)
+        panels, totals = self._buffers.get(name, shape, np.int32), np.zeros(width, np.int32)
+        packing.round_columns(block.contiguous, shift, factor, panels, totals)
+        step = 1 / factor.astype(np.float64) / frame.unit
+        return panels, _padded(step, np.float64), totals * step
+
+    def _as_left(self, panels: np.ndarray) -> np.ndarray:
+        """The same words in panels one tile high, so that a tile reads whole cache lines."""
+        height, (count, depth, _) = self._arithmetic.tile.height, panels.shape
+        narrow = self._buffers.get("narrow", (count, PANEL // height, depth, height), np.int32)
+        run = f"V{4 * height}"
+        narrow.view(run)[..., 0] = panels.view(run).transpose(0, 2, 1)
+        return narrow.reshape(-1, depth, height)
+
+    def add(self, left: Block, right: Block | None = None) -> None:
+        multiply = self._arithmetic.multiply
+        panels, steps, totals = self._rounded("left", left)
+        self.left_sum += totals
+        narrow = self._as_left(panels)
+        multiply(narrow, steps, panels, steps, self._padded_gram, self.gram.shape, upper=True)
+        if right is not None:
+            panels, right_steps, _ = self._rounded("right", right)
+            multiply(narrow, steps, panels, right_steps, self._padded_cross, self.cross.shape)

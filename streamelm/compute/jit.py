@@ -1,0 +1,55 @@
+"""Compile numba kernels on first use, and keep them on disk where that is possible."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import codegen, config
+
+
+def cpu_features() -> set[str]:
+    """The instruction sets that numba compiles for, which its variables can restrict."""
+    flags = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+
+
+class Kernel:
+    """A serial function that numba compiles, without the GIL, for each kind of arguments.
+
+    Its floating-point arguments are finite: the engine has checked every block.
+    numba notices changes to the kernel's own file only, so what a kernel calls lives beside it.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function: Any = function
+        self._compiled: dict[tuple, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *args: Any) -> Any:
+        kinds = tuple(
+            (a.dtype, a.flags.c_contiguous, a.flags.f_contiguous, a.flags.writeable)
+            for a in args
+            if isinstance(a, np.ndarray)
+        )
+        with self._lock:
+            if kinds not in self._compiled:
+                self._compiled[kinds] = self._compile(tuple(map(numba.typeof, args)))
+        return self._compiled[kinds](*args)
+
+    def _compile(self, signature: tuple) -> Callable[..., Any]:
+        # numba numbers a function's cache files without a lock, so processes that compile
+        # different variants at once can swap them. A name for each variant rules that out.
+        source = self._function
+        constants = [cell.cell_contents for cell in source.__closure__ or ()]
+        variant = repr((signature, constants, sorted(cpu_features()))).encode()
+        function = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
+        function.__qualname__ = f"{source.__name__}_{hashlib.sha256(variant).hexdigest()[:12]}"
+        kernel = numba.njit(nogil=True, error_model="numpy", fastmath=True)(function)
+        with contextlib.suppress(RuntimeError):  # raised where no folder is writable
+            kernel.enable_caching()
+        return kernel

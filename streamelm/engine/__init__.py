@@ -1,0 +1,1 @@
+"""The two verbs, sum and map, and all that running them takes."""

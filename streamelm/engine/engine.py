@@ -1,0 +1,173 @@
+"""The engine: sum a step over the rows, or map a step over the rows into a sink."""
+
+import dataclasses
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamelm.compute.choice import ArithmeticChoice
+from streamelm.compute.threads import blas_threads
+from streamelm.engine import cluster, sampling
+from streamelm.engine.checkpoint import Checkpoints, PassCheckpoint, digest
+from streamelm.engine.local import Deliver, run_locally
+from streamelm.engine.machine import local_capacity
+from streamelm.engine.plan import Capacity, Cost, Plan, is_small, make_plan
+from streamelm.engine.progress import progress_bar
+from streamelm.engine.reading import Batch, check_finite
+from streamelm.engine.sums import Sums, add_into
+from streamelm.engine.tasks import MapStep, MapTask, SumStep, SumTask, Task, Tick
+from streamelm.io.sinks import Sink
+from streamelm.io.source import Source, joined
+from streamelm.settings import RunSettings
+
+logger = logging.getLogger("streamelm")
+
+
+class Engine:
+    """Runs the passes of one job. Leaving its `with` block well removes the job's checkpoints."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings = RunSettings.of(settings)
+        self.passes = 0
+        folder = settings.checkpoint
+        self._checkpoints = None if folder is None else Checkpoints(Path(folder))
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._exits.enter_context(blas_threads(self._local.cores))  # for the solves
+        return self
+
+    def __exit__(self, error: Any, *_: Any) -> None:
+        self._exits.close()
+        if error is None and self._checkpoints:
+            self._checkpoints.remove()
+
+    @cached_property
+    def _local(self) -> Capacity:
+        return local_capacity(self.settings.workers, self.settings.memory)
+
+    @cached_property
+    def _cluster(self) -> tuple[cluster.Cluster, Capacity] | None:
+        if self.settings.scheduler:
+            client = cluster.connect(str(self.settings.scheduler))
+            self._exits.callback(client.close)
+        elif (client := cluster.callers_client()) is None:
+            return None
+        workers = cluster.Cluster(client)
+        return workers, workers.capacity(self.settings.memory)
+
+    def _workers_for(self, source: Source, sink: Sink | None) -> tuple[Any, Capacity]:
+        """The cluster, unless the rows start or end in this process's memory."""
+        if source.is_in_memory or (sink and not sink.locations) or self._cluster is None:
+            return None, self._local
+        workers, capacity = self._cluster
+        if not source.locations:
+            most = cluster.SENT_PARTITION_BYTES
+            capacity = dataclasses.replace(capacity, most_partition_bytes=most)
+        return workers, capacity
+
+    def plan(
+        self, source: Source, cost: Cost, *, sink: Sink | None = None, precision: str | None = None
+    ) -> Plan:
+        """Reads nothing, and refuses a job that cannot fit."""
+        capacity = self._workers_for(source, sink)[1]
+        if is_small(source, cost) and source.rows * source.row_bytes < 1 << 22:
+            capacity = dataclasses.replace(capacity, cores=1, machines=1)
+        itemsize = 8 if (precision or self.settings.precision) == "double" else 4
+        align = sink.chunk_rows if sink else None
+        return make_plan(source, cost, capacity, align=align, itemsize=itemsize)
+
+    def sample(self, source: Source, cost: Cost, seed: int) -> np.ndarray:
+        """The rows of `sampling.sample_runs`, for a pass that will cost `cost`."""
+        plan, runs = self.plan(source, cost), sampling.sample_runs(source, seed)
+
+        def take(span: range, _: Tick) -> Sums:
+            values = joined(
+                [source.read(s.start, s.stop) for s in source.slabs(span, plan.slab_rows)]
+            )
+            parts = [
+                check_finite(source, Batch(run.start, values[run.start - span.start :][: len(run)]))
+                for run in runs
+                if run.start in span
+            ]
+            return {"rows": np.concatenate([part.values for part in parts])}
+
+        spans = sampling.spans_to_read(runs, min(plan.slab_rows, source.chunk_rows))
+        tasks = len(spans) if source.is_remote else min(plan.tasks, self._local.cores)
+        plan = dataclasses.replace(plan, partitions=spans, tasks=tasks, window=len(spans))
+        taken: list[np.ndarray] = []
+        with ThreadPoolExecutor(1) as loader:
+            if not is_small(source, cost) and not self._workers_for(source, None)[0]:
+                loader.submit(ArithmeticChoice(self.settings.precision).load_kernels)
+            run_locally(take, plan, lambda _, sums: taken.append(sums["rows"]), lambda _: None)
+        return np.concatenate(taken)
+
+    def sum(
+        self,
+        step: SumStep,
+        source: Source,
+        cost: Cost,
+        *,
+        precision: str | None = None,
+        label: str = "Fitting",
+    ) -> Sums:
+        precision = precision or self.settings.precision
+        plan = self.plan(source, cost, precision=precision)
+        choice = ArithmeticChoice(precision, plan.threads, is_small(source, cost))
+        task = SumTask(source, choice, plan.block_rows, plan.slab_rows, step)
+        self.passes += 1
+        total: Sums = {}
+        done, checkpoint = 0, None
+        if self._checkpoints:
+            version = source.inventory().version  # taken before the rows are read
+            checkpoint = PassCheckpoint(
+                self._checkpoints,
+                lambda: digest(version, source.layout, step, precision),
+                source.rows,
+            )
+            done, total = checkpoint.load()
+        is_whole = True  # false while `total` is between two counts of rows
+
+        def deliver(rows: range, sums: Sums) -> None:
+            nonlocal done, is_whole
+            is_whole = False
+            add_into(
+                total, sums if total else {k: np.require(v, None, "W") for k, v in sums.items()}
+            )
+            done, is_whole = rows.stop, True
+            if checkpoint:
+                checkpoint.offer(done, total)
+
+        left = [
+            range(max(done, rows.start), rows.stop) for rows in plan.partitions if rows.stop > done
+        ]
+        try:
+            self._run(task, dataclasses.replace(plan, partitions=left), None, deliver, label)
+        except BaseException:
+            if checkpoint and is_whole:
+                with suppress(Exception):  # the first error is the one to report
+                    checkpoint.offer(done, total, is_last_chance=True)
+            raise
+        return total
+
+    def map(self, step: MapStep, source: Source, sink: Sink, *, precision: str, label: str) -> None:
+        cost = step.cost
+        chunk_bytes = sink.chunk_rows * sink.width * sink.dtype.itemsize
+        cost = dataclasses.replace(cost, task_bytes=cost.task_bytes + 4 * chunk_bytes)
+        plan = self.plan(source, cost, sink=sink, precision=precision)
+        choice = ArithmeticChoice(precision, plan.threads, is_small(source, cost))
+        task = MapTask(source, choice, plan.block_rows, plan.slab_rows, step, sink)
+        self._run(task, plan, sink, lambda *_: None, label)
+
+    def _run(self, task: Task, plan: Plan, sink: Sink | None, deliver: Deliver, label: str) -> None:
+        if not plan.partitions:
+            return
+        workers = self._workers_for(task.source, sink)[0]
+        done = plan.partitions[0].start
+        with progress_bar(label, task.source.rows, done, self.settings.progress) as tick:
+            (workers.run if workers else run_locally)(task, plan, deliver, tick)

@@ -1,0 +1,32 @@
+"""A sample that stands for the whole, also where the rows are sorted or periodic."""
+
+import itertools
+
+import numpy as np
+
+from streamelm.io.source import Source
+
+RUNS = 8
+RUN_ROWS = 512
+RUN_CELLS = 1 << 21  # wider rows come in shorter runs
+
+
+def sample_size(source: Source) -> int:
+    return RUNS * min(RUN_ROWS, max(16, RUN_CELLS // source.width))
+
+
+def sample_runs(source: Source, seed: int) -> list[range]:
+    """A run of consecutive rows from each eighth of the data. Chunks have no say in it."""
+    length = sample_size(source) // RUNS
+    if source.rows <= RUNS * length:
+        return [range(source.rows)]
+    rng = np.random.default_rng([seed, 1])
+    edges = [source.rows * i // RUNS for i in range(RUNS + 1)]
+    starts = [int(rng.integers(a, b - length + 1)) for a, b in itertools.pairwise(edges)]
+    return [range(start, start + length) for start in starts]
+
+
+def spans_to_read(runs: list[range], slab_rows: int) -> list[range]:
+    """Runs that start in the same slab are read together, so that it is decoded once."""
+    groups = [list(g) for _, g in itertools.groupby(runs, lambda run: run.start // slab_rows)]
+    return [range(group[0].start, group[-1].stop) for group in groups]

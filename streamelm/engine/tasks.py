@@ -1,0 +1,101 @@
+"""What one task does with one partition. The same code runs in a thread or on a dask worker."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from streamelm.compute.blas import Arithmetic
+from streamelm.compute.choice import ArithmeticChoice
+from streamelm.compute.threads import blas_threads
+from streamelm.engine.plan import Cost
+from streamelm.engine.reading import Batch, read_blocks
+from streamelm.engine.sums import Sums
+from streamelm.errors import StreamelmError
+from streamelm.io.locations import is_url
+from streamelm.io.sinks import Sink
+from streamelm.io.source import Source, cut
+
+Tick = Callable[[int], object]  # told of each block's rows; it may raise to stop the task
+
+
+class SumStep(Protocol):
+    """Says what to add up. A frozen dataclass, since checkpoints know it by its fields."""
+
+    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums: ...
+
+
+class MapStep(Protocol):
+    """Says what each row becomes."""
+
+    @property
+    def cost(self) -> Cost: ...
+
+    def bind(self, arithmetic: Arithmetic) -> Callable[[Any], np.ndarray]:
+        """A function from stored rows to results, which are valid until its next call."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    source: Source
+    choice: ArithmeticChoice
+    block_rows: int
+    slab_rows: int
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return self.source.locations
+
+    def __call__(self, rows: range, tick: Tick) -> Sums:
+        for location in self.locations:  # to zarr, a store that is not there is all fill values
+            if not is_url(location) and not os.path.exists(location):
+                raise StreamelmError(
+                    f"A worker cannot see {location}; it must be on storage that all workers share."
+                )
+        arithmetic = self.choice.make()
+        # Values that overflow the frame show in the sums, and the method deals with them there.
+        with blas_threads(self.choice.threads), np.errstate(over="ignore", invalid="ignore"):
+            return self.run(rows, arithmetic, tick)
+
+    def batches(self, rows: range, blocks: Iterable[range], tick: Tick) -> Iterator[Batch]:
+        for batch in read_blocks(self.source, rows, blocks, self.slab_rows):
+            yield batch
+            tick(batch.values.shape[0])
+
+    @abstractmethod
+    def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums: ...
+
+
+@dataclass(frozen=True)
+class SumTask(Task):
+    step: SumStep
+
+    def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums:
+        return self.step(self.batches(rows, cut(rows, self.block_rows), tick), arithmetic)
+
+
+@dataclass(frozen=True)
+class MapTask(Task):
+    """Writes whole chunks of the sink, which is what makes concurrent writes safe."""
+
+    step: MapStep
+    sink: Sink
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return self.source.locations + self.sink.locations
+
+    def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums:
+        apply, sink = self.step.bind(arithmetic), self.sink
+        blocks = (b for chunk in cut(rows, sink.chunk_rows) for b in cut(chunk, self.block_rows))
+        chunk = np.empty((sink.chunk_rows, sink.width), sink.dtype)
+        for start, values in self.batches(rows, blocks, tick):
+            first, stop = start % sink.chunk_rows, start + values.shape[0]
+            last = first + values.shape[0]
+            chunk[first:last] = apply(values)
+            if last == sink.chunk_rows or stop == rows.stop:
+                sink.write(stop - last, chunk[:last])
+        return {}

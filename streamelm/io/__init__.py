@@ -1,0 +1,1 @@
+"""Sources, which give rows, and sinks, which take them."""

@@ -1,0 +1,3 @@
+from streamelm_cli.main import main
+
+main()

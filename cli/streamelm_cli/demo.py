@@ -1,0 +1,56 @@
+"""A first run on real pictures, with no download."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from streamelm.errors import StreamelmError
+
+PATCH, STRIDE = 16, 3
+
+
+def _write_patches(path: Path, force: bool) -> None:
+    """Patches of the two photographs that ship with scikit-learn (CC BY 2.0: danielbuechele and
+    vultilion, on Flickr)."""
+    import numpy as np
+    from sklearn.datasets import load_sample_images
+
+    from streamelm.io.outputs import Output
+    from streamelm.io.sinks import open_sink
+    from streamelm.io.source import Layout
+
+    shape = (PATCH, PATCH, 3)
+    photos = np.stack(load_sample_images().images)
+    windows = np.lib.stride_tricks.sliding_window_view(photos, shape, axis=(1, 2, 3))
+    patches = windows[:, ::STRIDE, ::STRIDE].reshape(-1, PATCH * PATCH * 3)
+    layout = Layout(shape, (len(patches),))
+    with open_sink(Output(str(path), force), layout, patches.dtype, {}) as sink:
+        sink.write(0, patches)
+    click.echo(f"Wrote {len(patches):,} patches of two photographs to {path}.")
+
+
+@click.command()
+@click.argument(
+    "folder", default="streamelm-demo", type=click.Path(file_okay=False, path_type=Path)
+)
+@click.option("--force", is_flag=True, help="Replace the files of an earlier demo.")
+@click.pass_context
+def demo(ctx: click.Context, folder: Path, force: bool) -> None:
+    """Fit and transform some pictures in FOLDER, and show the commands."""
+    data, model, codes = (folder / name for name in ("patches.zarr", "model.npz", "codes.zarr"))
+    for path in (data, model, codes):
+        if path.exists() and not force:
+            raise StreamelmError(f"{path} exists; replace it with --force, or name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_patches(data, force)
+    for command in (
+        ["fit", data, "--method", "selm", "--L", 64, "-o", model],
+        ["transform", model, data, "-o", codes],
+    ):
+        words = [*map(str, command), *["--force"] * force]
+        click.echo(f"\n$ streamelm {shlex.join(words)}")
+        ctx.find_root().command.main(words, "streamelm", standalone_mode=False)
+
+
+COMMANDS = [demo]

@@ -1,0 +1,79 @@
+"""Each option, defined once. Those for settings are made from the library's own table."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from streamelm.settings import METHOD_SETTINGS, OPTIONS, SOLVE_SETTINGS, RunSettings
+
+Decorator = Callable[[Any], Any]
+
+METHOD_NAMES = [
+    name for name in OPTIONS if any(hasattr(kind, name) for kind in METHOD_SETTINGS.values())
+]
+RUN_NAMES = [field.name for field in dataclasses.fields(RunSettings) if field.name in OPTIONS]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _setting(name: str, *, show_default: bool) -> Decorator:
+    """It is None unless given, so that a method's own default, or a model's setting, can hold."""
+    option = OPTIONS[name]
+    holders = [kind for kind in (*METHOD_SETTINGS.values(), RunSettings) if hasattr(kind, name)]
+    default = getattr(holders[0], name)
+    text = option.help
+    if option.kind is bool:
+        return click.option(option.flag, name, is_flag=True, default=None, help=text)
+    if show_default and default is not None:
+        text += f" Default: {default}."
+    kind = click.Choice(option.choices, case_sensitive=False) if option.choices else option.kind
+    return click.option(option.flag, name, type=kind, help=text)
+
+
+def settings(names: Iterable[str], *, show_default: bool = True) -> Decorator:
+    return together(*(_setting(name, show_default=show_default) for name in names))
+
+
+def given(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def output(text: str, *, required: bool = True) -> Decorator:
+    return together(
+        click.option("-o", "--output", metavar="PATH", required=required, help=text),
+        click.option("--force", is_flag=True, help="Replace an existing output."),
+    )
+
+
+model = click.argument("model")
+data = click.argument("data", nargs=-1, required=True)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+quiet = click.option("--quiet", is_flag=True, help="Show no progress.")
+method_settings = settings(METHOD_NAMES)
+solve_settings = settings(SOLVE_SETTINGS, show_default=False)
+reading = together(
+    click.option("--array", metavar="NAME", help="Which array of a group holds the rows."),
+)
+running = together(settings(RUN_NAMES), as_json, quiet)
+
+
+def engine(options: dict[str, Any], checkpoint: str | None = None) -> Any:
+    from streamelm.engine.engine import Engine
+
+    chosen = given(options, RUN_NAMES)
+    return Engine(RunSettings(**chosen, checkpoint=checkpoint, progress=not options.get("quiet")))
+
+
+def source(paths: Iterable[str], options: dict[str, Any]) -> Any:
+    from streamelm.io.opening import open_data
+
+    return open_data(*paths, **given(options, ["array"]))

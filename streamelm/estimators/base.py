@@ -1,0 +1,206 @@
+"""What all estimators share."""
+
+import numbers
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from streamelm.engine.engine import Engine
+from streamelm.engine.reading import Batch, check_finite, is_finite
+from streamelm.engine.sampling import sample_size
+from streamelm.errors import StreamelmError, StreamelmWarning
+from streamelm.estimators.fitted import Fitted
+from streamelm.estimators.inputs import as_source
+from streamelm.io.concatenated import Concatenated
+from streamelm.io.dask_source import DaskSource
+from streamelm.io.grid import GridSource
+from streamelm.io.outputs import Output
+from streamelm.io.source import Source
+from streamelm.jobs import fitting
+from streamelm.methods.base import Method
+from streamelm.methods.table import METHODS
+from streamelm.model import Model, Tally
+from streamelm.model_file import is_model, write_model
+from streamelm.settings import METHOD_SETTINGS, RunSettings, method_settings
+
+PathLike = str | os.PathLike
+FEW_CELLS = 1 << 16  # an array this small is mapped at once, with no plan
+
+
+@dataclass(eq=False, repr=False)
+class Estimator(RunSettings, BaseEstimator):
+    method: ClassVar[str]
+
+    def _chosen(self) -> dict[str, Any]:
+        names = vars(METHOD_SETTINGS[self.method]())
+        return {name: getattr(self, name) for name in names}
+
+    def _method(self) -> Method:
+        chosen = self._chosen()
+        if not isinstance(chosen["random_state"], numbers.Integral):
+            chosen["random_state"] = check_random_state(chosen["random_state"]).randint(2**31 - 1)
+        return METHODS[self.method](method_settings(self.method, chosen))
+
+    def _with_own_settings(self, tally: Tally) -> Tally:
+        chosen = self._chosen()
+        del chosen["random_state"]  # the weights are drawn already
+        return fitting.with_settings(tally, chosen)
+
+    def _keep(self, start: Model | Tally) -> Self:
+        self._state = Fitted(start, self)
+        return self
+
+    def _warn_of(self, tally: Tally) -> None:
+        for note in tally.notes:
+            warnings.warn(note, StreamelmWarning, stacklevel=3)
+
+    @property
+    def _fitted(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+        return self._state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def _check_width(self, source: Source) -> None:
+        """In scikit-learn's words, which its users and its checks expect."""
+        if source.width != self.n_features_in_:
+            raise StreamelmError(
+                f"X has {source.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def fit(self, X: Any, y: Any = None, *, encoder_from: "Estimator | None" = None) -> Self:
+        """Fit to an array, a path or anything else that `streamelm.open_data` takes.
+
+        With `encoder_from`, use that model's encoder, so that the two can be merged.
+        """
+        method, source = self._method(), as_source(X)
+        with Engine(self) as engine:
+            if encoder_from is None:
+                tally = fitting.fit(method, source, engine)
+            else:
+                like = fitting.same_method(encoder_from._fitted.tally, self.method)
+                tally = fitting.fit_like(self._with_own_settings(like), source, engine)
+            self._keep(fitting.solve(tally))
+        self._warn_of(tally)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows. The solve waits until a result is asked for.
+
+        Until a sample's worth (4,096 rows) has come, the rows are kept and the encoder follows
+        them; then it is frozen.
+        """
+        source, is_fitted = as_source(X), self.__sklearn_is_fitted__()
+        if is_fitted:
+            self._check_width(source)
+        kept = self._state.kept_rows if is_fitted else []
+        with Engine(self) as engine:
+            if is_fitted and not kept:
+                tally = fitting.update(self._with_own_settings(self._state.tally), source, engine)
+            elif (whole := Concatenated([*kept, source])).rows >= sample_size(source):
+                tally = fitting.fit(self._method(), whole if kept else source, engine)
+            else:
+                method = self._method()
+                method.cost(whole)
+                self._state = Fitted((method, [*kept, _copied(source)]), self)
+                return self
+        self._warn_of(tally)
+        return self._keep(tally)
+
+    def refit(self, **changes: Any) -> Self:
+        """A new estimator, solved from this one's sums with another C or a smaller L."""
+        tally = fitting.with_settings(self._fitted.tally, changes)
+        return clone(self).set_params(**changes)._keep(tally)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model file. An older model there is replaced; anything else needs `overwrite`."""
+        model, name = self._fitted.model, os.fspath(path)
+        with Output(name, overwrite or is_model(name)).file() as file:
+            write_model(model, file)
+
+    def summary(self) -> dict[str, Any]:
+        """What `streamelm info` prints."""
+        return self._fitted.model.summary()
+
+    def _apply(self, action: str, X: Any, out: PathLike | None, overwrite: bool) -> Any:
+        mapping = self._fitted.mapping(action)
+        if out is None and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
+            return mapping.few_rows(X, self.precision)
+        source = as_source(X)
+        if action != "inverse":
+            self._check_width(source)
+        if out is None and isinstance(source, DaskSource):
+            return mapping.lazily(source, self.precision)
+        output = None if out is None else Output(os.fspath(out), overwrite, source.locations)
+        run = RunSettings.of(self)
+        run.checkpoint = None
+        with Engine(run) as engine:
+            result = mapping.run(source, engine, output)
+        return result if out is None else out
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted.like.layout.width
+
+    @property
+    def n_samples_seen_(self) -> int:
+        return self._fitted.like.rows
+
+    @property
+    def mean_(self) -> np.ndarray:
+        return self._fitted.model.arrays["mean"]
+
+    @property
+    def scale_(self) -> np.ndarray:
+        return self._fitted.model.arrays["scale"]
+
+
+def _copied(source: Source) -> Source:
+    """The caller may use its array again for the next batch."""
+    values = check_finite(source, Batch(0, source.read(0, source.rows))).values
+    return GridSource(values.reshape(-1, *source.layout.row_shape).copy(), source.name)
+
+
+@dataclass(eq=False, repr=False)
+class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Results come back as an array, as a lazy dask array for one of those, or in `out`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def transform(self, X: Any, *, out: PathLike | None = None, overwrite: bool = False) -> Any:
+        """The reduced rows. `out` names a zarr array, or a .npy file by its suffix."""
+        return self._apply("transform", X, out, overwrite)
+
+    def inverse_transform(
+        self, X: Any, *, out: PathLike | None = None, overwrite: bool = False
+    ) -> Any:
+        """The least-squares way back from reduced rows, in the input's shape and units."""
+        return self._apply("inverse", X, out, overwrite)
+
+    @property
+    def components_(self) -> np.ndarray:
+        return self._fitted.model.arrays["components"]
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    @property
+    def nmse_(self) -> float:
+        return self._fitted.model.figures["nmse"]
+
+    @property
+    def explained_(self) -> float:
+        return self._fitted.model.figures["explained"]

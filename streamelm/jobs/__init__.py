@@ -1,0 +1,1 @@
+"""What the commands and the estimators both do, one function for each."""

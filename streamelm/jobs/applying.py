@@ -1,0 +1,126 @@
+"""Apply a model to rows: transform, inverse, reconstruct and predict."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamelm.compute.blas import Arithmetic
+from streamelm.compute.threads import blas_threads
+from streamelm.engine.engine import Engine
+from streamelm.engine.plan import block_rows_for
+from streamelm.engine.reading import read_blocks
+from streamelm.errors import StreamelmError
+from streamelm.io.dask_source import DaskSource
+from streamelm.io.outputs import Output
+from streamelm.io.sinks import memory_sink, open_sink
+from streamelm.io.source import Elsewhere, Layout, Source, cut
+from streamelm.jobs.matching import matched, stored_chunks_note
+from streamelm.methods.table import method_of
+from streamelm.model import Model
+
+logger = logging.getLogger("streamelm")
+
+
+def _map_dask_chunk(values: np.ndarray, job: tuple[Any, Elsewhere], block_info: Any) -> np.ndarray:
+    (step, source), (start, stop) = job, block_info[0]["array-location"][0]
+    dtype, rows = block_info[None]["dtype"], range(start, stop)
+    result = np.empty((len(rows), step.width), dtype)
+    blocks = cut(rows, block_rows_for(step.cost))
+    with blas_threads(1):
+        apply = step.bind(Arithmetic(dtype))
+        for batch in read_blocks(source.holding(values, start), rows, blocks, max(1, len(rows))):
+            result[batch.start - start :][: len(batch.values)] = apply(batch.values)
+    return result
+
+
+class Mapping:
+    """One of a model's actions, made ready once for any number of inputs."""
+
+    def __init__(self, model: Model, action: str) -> None:
+        self.model, self.action = model, action
+        self.step = getattr(method_of(model.tally), action)(model)
+        self._bound: dict[np.dtype, Callable[[Any], np.ndarray]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bound": {}}
+
+    def dtype_for(self, dtype: Any, precision: str) -> np.dtype:
+        """float32, unless the input or the user asks for more."""
+        if precision == "auto":
+            return np.result_type(dtype, np.float32)
+        return np.dtype(np.float64 if precision == "double" else np.float32)
+
+    def takes_at_once(self, values: Any) -> bool:
+        """Whether `few_rows` can have these values as they are."""
+        return (
+            self.action == "transform"
+            and type(values) is np.ndarray
+            and values.shape[1:] == (self.model.tally.layout.width,)
+            and values.size > 0
+            and values.dtype.char in "fdB"
+        )
+
+    def few_rows(self, values: np.ndarray, precision: str) -> np.ndarray:
+        """For checked rows that are too few to be worth a plan."""
+        dtype = self.dtype_for(values.dtype, precision)
+        if dtype not in self._bound:
+            self._bound[dtype] = self.step.bind(Arithmetic(dtype))
+        return self._bound[dtype](values)
+
+    def lazily(self, source: DaskSource, precision: str) -> Any:
+        """A dask array of the results, in the chunks of the input's rows."""
+        import dask.array
+
+        checked = self.checked(source)
+        rows, dtype = source.lazy_rows(0, source.rows), self.dtype_for(source.dtype, precision)
+        result = dask.array.map_blocks(
+            _map_dask_chunk,
+            rows,
+            dask.delayed((self.step, Elsewhere(checked)), traverse=False),
+            chunks=(rows.chunks[0], self.step.width),
+            meta=np.empty((0, 0), dtype),
+            dtype=dtype,
+        )
+        return result.reshape(self.layout_for(source).shape)
+
+    def checked(self, source: Source) -> Source:
+        if self.action != "inverse":
+            return matched(source, self.model.tally)
+        components = len(self.model.arrays["components"])
+        if source.width != components:
+            raise StreamelmError(
+                f"{source.name} has {source.width} columns, but the model's codes have {components}."
+            )
+        return source
+
+    def layout_for(self, source: Source) -> Layout:
+        if self.action == "reconstruct":
+            return source.layout
+        if self.action == "inverse":
+            return Layout(self.model.tally.layout.row_shape, (source.rows,))
+        return Layout((self.step.width,), (source.rows,))
+
+    def run(self, source: Source, engine: Engine, output: Output | None = None) -> Any:
+        """The result as an array, or its shape once it is written to `output`."""
+        source = self.checked(source)
+        if note := stored_chunks_note(source):
+            logger.warning(note)
+        layout = self.layout_for(source)
+        dtype = self.dtype_for(source.dtype, engine.settings.precision)
+        precision = "double" if dtype == np.float64 else "single"
+        label = self.action.capitalize()
+        if output is None:
+            sink = memory_sink(layout, dtype)
+            engine.map(self.step, source, sink, precision=precision, label=label)
+            return sink.array
+        attributes = {
+            "action": self.action,
+            "method": self.model.tally.method,
+            "input": dataclasses.asdict(source.layout),
+        }
+        with open_sink(output, layout, dtype, attributes) as sink:
+            engine.map(self.step, source, sink, precision=precision, label=label)
+        return layout.shape

@@ -1,0 +1,123 @@
+"""Make a tally from data, add rows to one, join several, and solve."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from streamelm.engine.checkpoint import digest
+from streamelm.engine.engine import Engine
+from streamelm.engine.sums import add_into, merged
+from streamelm.errors import StreamelmError, UsageError
+from streamelm.io.source import Source
+from streamelm.jobs.matching import matched, stored_chunks_note
+from streamelm.methods.base import Method
+from streamelm.methods.table import METHODS, method_of
+from streamelm.model import Model, Tally
+from streamelm.scaling import drift
+from streamelm.settings import OPTIONS, SOLVE_SETTINGS, method_settings
+
+
+def _noted(tally: Tally, *notes: str | None) -> Tally:
+    return dataclasses.replace(tally, notes=(*tally.notes, *filter(None, notes)))
+
+
+def dry_run(method: Method, source: Source, engine: Engine) -> dict[str, Any]:
+    plan = engine.plan(source, method.cost(source))
+    return {
+        "rows": source.rows,
+        "features": source.width,
+        "L": method.settings.n_components,
+        "passes": 1,
+        "tasks": len(plan.partitions),
+        "tasks_at_once": plan.tasks,
+        "threads_per_task": plan.threads,
+        "block_rows": plan.block_rows,
+        "peak_memory": plan.peak_bytes,
+    }
+
+
+def fit(method: Method, source: Source, engine: Engine) -> Tally:
+    engine.plan(source, method.cost(source))  # refuse before reading
+    note = stored_chunks_note(source)
+    return _noted(method.fit(source, engine), note)
+
+
+def same_method(tally: Tally, method: str | None) -> Tally:
+    if method not in (None, tally.method):
+        raise UsageError(f"The encoder is that of a {tally.method} model, not of {method}.")
+    return tally
+
+
+def fit_like(other: Tally, source: Source, engine: Engine) -> Tally:
+    """A tally of `source` alone, on the frozen basis of `other`."""
+    source, method, basis = matched(source, other), method_of(other), other.basis
+    note = stored_chunks_note(source)
+    double = other.is_double and engine.settings.precision == "auto"
+    tally = method.tally(basis, source, engine, double=double)
+    return _noted(dataclasses.replace(tally, layout=other.layout), note)
+
+
+def drift_noted(tally: Tally) -> Tally:
+    """A frozen encoder never changes, so the user is told when the rows have moved away from it."""
+    if not method_of(tally).follows_drift:
+        return tally
+    change = drift(tally.moments, tally.basis.sample, tally.basis.scale)
+    note = f"The data has drifted since the encoder was made: {change}. A new fit may do better."
+    return _noted(tally, change and note)
+
+
+def update(tally: Tally, source: Source, engine: Engine) -> Tally:
+    more = fit_like(tally, source, engine)
+    if more.parts[0] in tally.parts:
+        more = _noted(more, "The model seems to hold these rows already; they now count twice.")
+    return drift_noted(
+        dataclasses.replace(
+            more,
+            sums=add_into(more.sums, tally.sums),
+            is_double=more.is_double and tally.is_double,
+            parts=tally.parts + more.parts,
+        )
+    )
+
+
+def merge(named: Any) -> Tally:
+    """Join (name, tally) pairs, one at a time. The result has the first one's settings."""
+    pairs = iter(named)
+    first_name, total = next(pairs)
+    total = dataclasses.replace(total, sums=merged(total.sums), notes=())
+    basis, owners = digest(total.basis), dict.fromkeys(total.parts, first_name)
+    for name, tally in pairs:
+        if tally.method != total.method or digest(tally.basis) != basis:
+            raise StreamelmError(
+                f"{name} and {first_name} have different encoders; fit the shards with "
+                f"--encoder-from {first_name}."
+            )
+        for part in owners.keys() & set(tally.parts):
+            raise StreamelmError(
+                f"{name} holds rows that are already in {owners[part]}, and they would count "
+                "twice; leave one of them out."
+            )
+        owners |= dict.fromkeys(tally.parts, name)
+        add_into(total.sums, {k: v if k in total.sums else v.copy() for k, v in tally.sums.items()})
+        is_double = total.is_double and tally.is_double
+        total = dataclasses.replace(total, is_double=is_double, parts=total.parts + tally.parts)
+    return drift_noted(total)
+
+
+def with_settings(tally: Tally, changes: dict[str, Any]) -> Tally:
+    """`tally`, to be solved with other settings. Those that shaped the sums cannot change."""
+    settings = method_settings(tally.method, vars(tally.settings) | changes)
+    for name in changes.keys() - SOLVE_SETTINGS:
+        held = getattr(tally.settings, name)
+        if changes[name] not in (held, tally.basis.scale):
+            raise UsageError(
+                f"The model was made with {OPTIONS[name].flag} {held}; another needs a new fit."
+            )
+    return METHODS[tally.method](settings).resized(dataclasses.replace(tally, settings=settings))
+
+
+def solve(tally: Tally) -> Model:
+    if not all(np.isfinite(array.sum()) for array in tally.sums.values()):
+        raise StreamelmError("The rows lie too far from the encoder's range to add up; fit anew.")
+    return method_of(tally).solve(tally)

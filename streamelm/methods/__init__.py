@@ -1,0 +1,1 @@
+"""One file for each method: what it adds up, how it solves, and how it maps rows."""

@@ -1,0 +1,68 @@
+"""Rows through a chain of layers: the map step of every projection and network."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamelm.compute.blas import Arithmetic
+from streamelm.compute.frame import Affine, Frame
+from streamelm.encoder import ACTIVATIONS, Layer
+from streamelm.engine.plan import Cost
+
+
+def linear_layer(weights: np.ndarray, bias: np.ndarray) -> Layer:
+    return Layer(np.zeros(len(weights)), np.ones(len(weights)), weights, 1.0, bias)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A layer, made ready for rows in a frame. It gives the activation's core."""
+
+    frame: Frame
+    affine: Affine
+    activation: str
+
+    @classmethod
+    def of(cls, layer: Layer, frame: Frame) -> "Stage":
+        return cls(frame, layer.affine(frame), layer.activation)
+
+    def bind(self, arithmetic: Arithmetic, *, may_round: bool = False) -> Callable[[Any], Any]:
+        """A function of a block. Rounding would flip the signs that hardlim looks at."""
+        may_round = may_round and self.activation != "hardlim"
+        project = arithmetic.projection(self.affine, may_round=may_round)
+        return lambda block: ACTIVATIONS[self.activation].core(project(block))
+
+
+class Chain:
+    """A map step. `frame` lies near the centre of the rows that will come."""
+
+    def __init__(self, frame: Frame, *layers: Layer) -> None:
+        self.stages, before = [], ACTIVATIONS["linear"]
+        for layer in layers:  # each gets the core of the one before, and makes up the difference
+            mean, scale = (layer.mean - before.offset) / before.gain, layer.scale / before.gain
+            self.stages.append(Stage.of(dataclasses.replace(layer, mean=mean, scale=scale), frame))
+            frame, before = Frame.identity(len(layer.bias)), ACTIVATIONS[layer.activation]
+        self.width = len(frame.shift)
+
+    @property
+    def cost(self) -> Cost:
+        shapes = [stage.affine.weights.shape for stage in self.stages]
+        weights = sum(stage.affine.weights.size for stage in self.stages)
+        cells = sum(map(sum, shapes))
+        return Cost(2 * weights, cells, task_bytes=8 * weights, shared_bytes=24 * weights)
+
+    def bind(self, arithmetic: Arithmetic) -> Callable[[Any], np.ndarray]:
+        bound = [(stage.frame, stage.bind(arithmetic)) for stage in self.stages]
+        last = ACTIVATIONS[self.stages[-1].activation]
+
+        def apply(values: Any) -> np.ndarray:
+            for frame, stage in bound:
+                values = stage(arithmetic.block(values, frame))
+            if (last.gain, last.offset) != (1, 0):
+                values = last.offset + last.gain * values
+            return arithmetic.get(values)
+
+        return apply

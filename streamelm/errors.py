@@ -26,5 +26,9 @@ class MissingFileError(StreamelmError, FileNotFoundError):
     """A path that names nothing."""
 
 
+class MissingValueError(StreamelmError):
+    """NaN where nothing says what to do about it."""
+
+
 class StreamelmWarning(UserWarning):
     """Something about the data that the user should know; the result stands."""

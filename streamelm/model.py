@@ -62,6 +62,8 @@ class Model:
             "rows": tally.rows,
             "features": len(tally.basis.frame.shift),
             "row_shape": list(tally.layout.row_shape),
+            "columns": list(tally.layout.columns or ()),
+            "always_missing": len(tally.layout.left_out),
             "L": settings.pop("n_components"),
             "seed": settings.pop("random_state"),
             **settings,

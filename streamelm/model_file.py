@@ -26,11 +26,13 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def write_model(model: Model, file: IO[bytes]) -> None:
     tally, basis = model.tally, model.tally.basis
+    layout = _fields(tally.layout)
     groups = {
         "sample": _fields(basis.sample),
         "frame": _fields(basis.frame),
         "encoder": _fields(basis.encoder) if basis.encoder else {},
         "frozen": basis.arrays,
+        "layout": {"left_out": layout.pop("left_out")},
         "sums": tally.sums,
     }
     arrays: dict[str, Any] = dict(model.arrays)
@@ -40,7 +42,7 @@ def write_model(model: Model, file: IO[bytes]) -> None:
         "streamelm_format": FORMAT,
         "method": tally.method,
         "settings": _fields(tally.settings),
-        "layout": _fields(tally.layout),
+        "layout": layout,
         "scale": basis.scale,
         "is_double": tally.is_double,
         "parts": tally.parts,
@@ -87,7 +89,9 @@ def _model(header: dict[str, Any], archive: Any) -> Model:
     tally = Tally(
         header["method"],
         METHOD_SETTINGS[header["method"]](**header["settings"]),
-        Layout(**{name: _tuples(value) for name, value in header["layout"].items()}),
+        Layout(
+            **{name: _tuples(value) for name, value in header["layout"].items()}, **groups["layout"]
+        ),
         basis,
         groups["sums"],
         header["is_double"],

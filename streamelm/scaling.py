@@ -1,6 +1,7 @@
 """Column moments, and the centring and scaling that follow from them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ MIXED_UNITS = 100  # mean over median variance; pictures, cells and text stay be
 _STRIP_CELLS = 1 << 17  # stays in cache
 
 
-def column_sums(block: Block, start: int) -> Sums:
-    """The sums that `Moments.from_sums` needs, for a block whose first row is `start`."""
+def column_sums(block: Block, rows: Any) -> Sums:
+    """The sums that `Moments.from_sums` needs, for a block with these row numbers."""
     moments = block.moments
     heaviest = int(moments.row_squares.argmax())
     return {
@@ -22,7 +23,7 @@ def column_sums(block: Block, start: int) -> Sums:
         "squares": moments.squares.copy(),
         "min_value": moments.low.copy(),
         "max_value": moments.high.copy(),
-        "top_row": np.array([moments.row_squares[heaviest], start + heaviest]),
+        "top_row": np.array([moments.row_squares[heaviest], rows[heaviest]]),
     }
 
 
@@ -41,7 +42,9 @@ class Moments:
     high: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Moments":
+    def of(cls, rows: Any) -> "Moments":
+        if not isinstance(rows, np.ndarray):
+            return cls._of_sparse(rows)
         low, high = rows.min(0).astype(float), rows.max(0).astype(float)
         frame = Frame(low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1))
         total, squares = np.zeros(len(low)), np.zeros(len(low))
@@ -53,6 +56,23 @@ class Moments:
             squares += np.einsum("ij,ij->j", values, values)
         sums = {"sum": total, "squares": squares, "min_value": low, "max_value": high}
         return cls.from_sums(sums | {"rows": np.array(len(rows))}, frame)
+
+    @classmethod
+    def _of_sparse(cls, rows: Any) -> "Moments":
+        count, width = rows.shape
+        low, high = (
+            extreme.toarray().ravel().astype(float) for extreme in (rows.min(0), rows.max(0))
+        )
+        mean = np.where(high > low, np.bincount(rows.indices, rows.data, width) / count, low)
+        unit = np.where(high > low, high - low, 1)
+        stored = ((rows.data - mean[rows.indices]) / unit[rows.indices]) ** 2
+        zeros = (count - np.bincount(rows.indices, minlength=width)) * (mean / unit) ** 2
+        return cls(
+            mean,
+            unit * np.sqrt((np.bincount(rows.indices, stored, width) + zeros) / count),
+            low,
+            high,
+        )
 
     @classmethod
     def from_sums(cls, sums: Sums, frame: Frame) -> "Moments":

@@ -22,6 +22,8 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     may_be_zero: bool = False
+    words: tuple[str, ...] = ()  # what may stand in place of a number
+    most: float = math.inf
 
     def checked(self, name: str, value: Any) -> Any:
         """`value` as a plain Python value, or an error that says what is wanted."""
@@ -29,15 +31,18 @@ class Option:
             wanted, is_valid = f"one of {', '.join(self.choices)}", value in self.choices
         elif self.kind is bool:
             wanted, is_valid = "true or false", value in (True, False)
-        elif self.kind is str:
+        elif self.kind is str or (isinstance(value, str) and value in self.words):
             return value
         else:
             is_whole = self.kind is int
             wanted = "a whole number" if is_whole else "a finite number"
             wanted += ", 0 or more" if self.may_be_zero else " above 0"
+            wanted += f" and at most {self.most:g}" * (self.most < math.inf)
+            wanted += "".join(f", or {word}" for word in self.words)
             is_valid = (
                 isinstance(value, numbers.Integral if is_whole else numbers.Real)
                 and math.isfinite(value)
+                and float(value) <= self.most
                 and (float(value) > 0 or (self.may_be_zero and value == 0))
             )
         if not is_valid:
@@ -57,6 +62,19 @@ OPTIONS = {
     ),
     "scale": Option("--scale", str, "How the columns are centred and scaled.", SCALES),
     "orthonormal": Option("--orthonormal", bool, "Project onto an orthonormal basis of β's rows."),
+    "density": Option(
+        "--density",
+        float,
+        "Share of the random weights that are not 0; sqrt means 1/√d.",
+        words=("sqrt",),
+        most=1,
+    ),
+    "missing": Option(
+        "--missing",
+        str,
+        "Scattered NaN: refuse them, fill in the column's mean, or pass over the row.",
+        ("error", "mean", "drop"),
+    ),
     "random_state": Option("--seed", int, "Seed of the weights and the sample.", may_be_zero=True),
     "precision": Option(
         "--precision",
@@ -107,6 +125,7 @@ class MethodSettings(Settings):
     n_components: int = 100
     _: KW_ONLY
     scale: str = "auto"
+    missing: str = "error"
     random_state: Any = 0
 
 
@@ -117,8 +136,13 @@ class AutoencoderSettings(MethodSettings):
     orthonormal: bool = False
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class SparseAutoencoderSettings(AutoencoderSettings):
+    density: float | str = 1 / 3
+
+
 METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
-    "selm": AutoencoderSettings,
+    "selm": SparseAutoencoderSettings,
     "elm": AutoencoderSettings,
 }
 

@@ -1,5 +1,6 @@
 """The commands that write a model: fit, update, merge and refit."""
 
+import os
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from streamelm.settings import METHOD_SETTINGS, SOLVE_SETTINGS, method_settings
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
-_BRIEF = ("row_shape", "seed", "C", "orthonormal")  # left to `info`
+_BRIEF = ("row_shape", "seed", "C", "orthonormal", "density", "missing")  # left to `info`
 
 
 def _checkpoint_folder(output: Any, chosen: dict[str, Any]) -> str | None:
@@ -77,7 +78,8 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
         like = fitting.same_method(read_model(encoder_from).tally, method)
         like = fitting.with_settings(like, changes)
         method, settings = like.method, like.settings
-    fitter, source = METHODS[str(method)](settings), options.source(data, chosen)
+    fitter = METHODS[str(method)](settings)
+    source = options.source(data, chosen, like.layout if encoder_from else None)
     if chosen["dry_run"]:
         with options.engine(chosen) as engine:
             return show(fitting.dry_run(fitter, source, engine), chosen["as_json"])
@@ -87,8 +89,9 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
             return fitting.drift_noted(fitting.fit_like(like, source, engine))
         return fitting.fit(fitter, source, engine)
 
-    chosen["output"] = chosen["output"] or f"{stem(data[0])}.{method}.npz"
-    inputs = [*data, *source.locations, *filter(None, [encoder_from])]
+    named = data[0] if os.path.exists(data[0]) else source.locations[0]
+    chosen["output"] = chosen["output"] or f"{stem(named)}.{method}.npz"
+    inputs = [*source.locations, *filter(None, [encoder_from])]
     return _make_model(started, inputs, chosen, make)
 
 
@@ -97,6 +100,7 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
 @options.data
 @options.output("The new model.")
 @options.reading
+@options.missing
 @options.running
 @_checkpoints
 def update(model: str, data: tuple[str, ...], **chosen: Any) -> None:
@@ -105,9 +109,15 @@ def update(model: str, data: tuple[str, ...], **chosen: Any) -> None:
     from streamelm.jobs import fitting
     from streamelm.model_file import read_model
 
-    tally, source = read_model(model).tally, options.source(data, chosen)
-    inputs = [model, *data, *source.locations]
-    _make_model(started, inputs, chosen, lambda engine: fitting.update(tally, source, engine))
+    tally = read_model(model).tally
+    source = options.source(data, chosen, tally.layout)
+    inputs = [model, *source.locations]
+    _make_model(
+        started,
+        inputs,
+        chosen,
+        lambda engine: fitting.update(tally, source, engine, chosen["missing"]),
+    )
 
 
 @click.command()

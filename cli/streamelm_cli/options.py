@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -25,6 +26,14 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def number_or_word(text: str) -> Any:
+    """The library says what is wrong with anything that a setting does not take."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
 def _setting(name: str, *, show_default: bool) -> Decorator:
     """It is None unless given, so that a method's own default, or a model's setting, can hold."""
     option = OPTIONS[name]
@@ -34,9 +43,11 @@ def _setting(name: str, *, show_default: bool) -> Decorator:
     if option.kind is bool:
         return click.option(option.flag, name, is_flag=True, default=None, help=text)
     if show_default and default is not None:
-        text += f" Default: {default}."
-    kind = click.Choice(option.choices, case_sensitive=False) if option.choices else option.kind
-    return click.option(option.flag, name, type=kind, help=text)
+        text += f" Default: {'1/3' if default == 1 / 3 else default}."
+    if option.choices or option.kind is str:
+        kind = click.Choice(option.choices, case_sensitive=False) if option.choices else str
+        return click.option(option.flag, name, type=kind, help=text)
+    return click.option(option.flag, name, type=number_or_word, metavar="N", help=text)
 
 
 def settings(names: Iterable[str], *, show_default: bool = True) -> Decorator:
@@ -60,9 +71,19 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 quiet = click.option("--quiet", is_flag=True, help="Show no progress.")
 method_settings = settings(METHOD_NAMES)
 solve_settings = settings(SOLVE_SETTINGS, show_default=False)
-reading = together(
-    click.option("--array", metavar="NAME", help="Which array of a group holds the rows."),
-)
+_READING = {
+    "array": {"metavar": "NAME", "help": "Which array of a group or file holds the rows."},
+    "sample-axes": {"metavar": "A,B", "help": "The axes that count the rows, by number or name."},
+    "labels": {"metavar": "NAME|PATH", "help": "An array or column of DATA, or another file."},
+    "columns": {"metavar": "A,B", "help": "The table columns to use. Default: the numeric ones."},
+    "drop": {"metavar": "A,B", "help": "Table columns to leave out."},
+    "header/--no-header": {"default": None, "help": "Whether a text table has a header."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "A text table's decimal mark."},
+    "strict": {"is_flag": True, "help": "Refuse a zarr array that lacks chunks."},
+}
+READING_NAMES = [flag.partition("/")[0].replace("-", "_") for flag in _READING]
+reading = together(*(click.option(f"--{flag}", **details) for flag, details in _READING.items()))  # type: ignore[arg-type]
+missing = settings(["missing"], show_default=False)
 running = together(settings(RUN_NAMES), as_json, quiet)
 
 
@@ -73,7 +94,7 @@ def engine(options: dict[str, Any], checkpoint: str | None = None) -> Any:
     return Engine(RunSettings(**chosen, checkpoint=checkpoint, progress=not options.get("quiet")))
 
 
-def source(paths: Iterable[str], options: dict[str, Any]) -> Any:
+def source(paths: Iterable[str], options: dict[str, Any], like: Any = None) -> Any:
     from streamelm.io.opening import open_data
 
-    return open_data(*paths, **given(options, ["array"]))
+    return open_data(list(paths), **given(options, READING_NAMES), like=like)

@@ -22,6 +22,7 @@ def _text(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list | tuple):
+        value = [*value[:20], f"… ({len(value):,} in all)"] if len(value) > 20 else value
         return (" × " if name.endswith("shape") else ", ").join(_text("", item) for item in value)
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
@@ -37,7 +38,9 @@ def show(result: dict[str, Any], as_json: bool, hidden: tuple[str, ...] = ()) ->
     lines = {
         _LABELS.get(name, name.replace("_", " ")): _text(name, value)
         for name, value in result.items()
-        if name not in ("notes", *hidden) and value is not None and value != []
+        if name not in ("notes", *hidden)
+        and value not in (None, [], ())
+        and (name, value) != ("always_missing", 0)
     }
     width = max(map(len, lines))
     for label, text in lines.items():

@@ -11,6 +11,10 @@ from streamelm.compute.frame import Affine, Frame
 STRIP_CELLS = 1 << 22  # a product is added to its sums in strips, to bound the temporary
 
 
+def dense(matrix: Any) -> Any:
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
 class BlockMoments(NamedTuple):
     """A block's column moments in its frame; `low` and `high` are in the data's own units."""
 
@@ -32,24 +36,20 @@ class Block:
         """The rows in the frame."""
         dtype = self.arithmetic.dtype
         shift, factor = self.frame.narrowest(np.result_type(self.raw.dtype, dtype))
-        values = np.subtract(self.raw, shift, dtype=shift.dtype, order="C")
+        values = np.subtract(dense(self.raw), shift, dtype=shift.dtype, order="C")
         values *= factor
         return values.astype(dtype, copy=False)
 
     @cached_property
     def moments(self) -> BlockMoments:
-        values = self.values.astype(np.float64, copy=False)
+        raw, values = dense(self.raw), self.values.astype(np.float64, copy=False)
         return BlockMoments(
             values.sum(0),
             np.einsum("ij,ij->j", values, values),
-            self.raw.min(0).astype(np.float64),
-            self.raw.max(0).astype(np.float64),
+            raw.min(0).astype(np.float64),
+            raw.max(0).astype(np.float64),
             np.einsum("ij,ij->i", values, values),
         )
-
-    def times(self, weights: Any) -> Any:
-        """values @ weights, for weights from `Arithmetic.put`."""
-        return self.values @ weights
 
 
 class Products:
@@ -100,10 +100,12 @@ class Arithmetic:
 
     def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
         """Applies `affine`. With `may_round`, rows may first be rounded to 16 bits."""
-        weights, bias = self.put(affine.weights), self.put(affine.bias)
+        is_huge = np.prod(affine.weights.shape) > 4 * STRIP_CELLS  # or else BLAS beats SciPy
+        weights = self.put(affine.weights if is_huge else dense(affine.weights))
+        bias = self.put(affine.bias)
 
         def project(block: Block) -> Any:
-            z = block.times(weights)
+            z = block.values @ weights
             if affine.gain != 1:
                 z *= affine.gain
             z += bias

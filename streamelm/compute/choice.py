@@ -14,17 +14,22 @@ class ArithmeticChoice:
 
     precision: str = "auto"
     threads: int = 1
-    is_small: bool = False  # done in NumPy sooner than numba could load
+    in_numpy: bool = False  # for work that is done sooner than numba could load
+    is_sparse: bool = False
 
     def make(self) -> Arithmetic:
-        if self.is_small:
+        if self.in_numpy:
             return Arithmetic(np.float32 if self.precision == "single" else np.float64)
         from streamelm.compute.compiled import CompiledArithmetic
         from streamelm.compute.integer import IntegerArithmetic
 
+        dtype = np.float64 if self.precision == "double" else np.float32
+        if self.is_sparse:
+            from streamelm.compute.sparse import SparseArithmetic
+
+            return SparseArithmetic(dtype, self.threads)
         if self.precision == "auto" and (tile_name := winning_tile()):
             return IntegerArithmetic(tile_name, self.threads)
-        dtype = np.float64 if self.precision == "double" else np.float32
         return CompiledArithmetic(dtype, self.threads)
 
     def load_kernels(self) -> None:

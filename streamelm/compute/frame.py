@@ -51,11 +51,13 @@ class Frame:
 class Affine:
     """z = gain × (rows in a frame) @ weights + bias."""
 
-    weights: np.ndarray  # int8 when ternary
+    weights: Any  # int8 when ternary; may be a CSR array
     gain: float
     bias: np.ndarray
 
 
-def row_times(row: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def row_times(row: np.ndarray, weights: Any) -> np.ndarray:
     """row @ weights in float64, without the float64 copy of the weights that `@` would make."""
+    if not isinstance(weights, np.ndarray):
+        return row @ weights
     return np.einsum("i,ij->j", row, weights, dtype=np.float64)

@@ -142,7 +142,7 @@ class Cluster:
             # Left alone, dask piles the tasks on whichever worker holds the encoder.
             place = {"workers": [worker], "allow_other_workers": True} if worker else {}
             sent = None
-            if not source.locations:
+            if not source.is_shared:
                 sent = source.lazy_rows(rows.start, rows.stop)
                 if hasattr(sent, "dask"):
                     sent, place = self.client.compute(sent, priority=-rank), {}
@@ -164,7 +164,7 @@ class Cluster:
         import dask
 
         source, waiting = task.source, iter(plan.partitions)
-        if not source.locations:
+        if not source.is_shared:
             task = dataclasses.replace(task, source=Elsewhere(source))
         flying: deque[tuple[range, Any]] = deque()
         unfinished: dict[Any, int] = {}

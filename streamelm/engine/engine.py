@@ -18,14 +18,26 @@ from streamelm.engine.local import Deliver, run_locally
 from streamelm.engine.machine import local_capacity
 from streamelm.engine.plan import Capacity, Cost, Plan, is_small, make_plan
 from streamelm.engine.progress import progress_bar
-from streamelm.engine.reading import Batch, check_finite
+from streamelm.engine.reading import Batch, checked, read_blocks
 from streamelm.engine.sums import Sums, add_into
 from streamelm.engine.tasks import MapStep, MapTask, SumStep, SumTask, Task, Tick
+from streamelm.errors import StreamelmError
 from streamelm.io.sinks import Sink
 from streamelm.io.source import Source, joined
 from streamelm.settings import RunSettings
 
 logger = logging.getLogger("streamelm")
+
+
+def _version(source: Source) -> list[Any]:
+    """All that decides which values a pass sees."""
+    version = [
+        source.inventory().version,
+        source.layout,
+        source.drops_rows,
+        getattr(source, "fill", None),
+    ]
+    return [*version, source.labels and (source.labels.names, *_version(source.labels.source))]
 
 
 class Engine:
@@ -66,7 +78,7 @@ class Engine:
         if source.is_in_memory or (sink and not sink.locations) or self._cluster is None:
             return None, self._local
         workers, capacity = self._cluster
-        if not source.locations:
+        if not source.is_shared:
             most = cluster.SENT_PARTITION_BYTES
             capacity = dataclasses.replace(capacity, most_partition_bytes=most)
         return workers, capacity
@@ -82,30 +94,48 @@ class Engine:
         align = sink.chunk_rows if sink else None
         return make_plan(source, cost, capacity, align=align, itemsize=itemsize)
 
-    def sample(self, source: Source, cost: Cost, seed: int) -> np.ndarray:
+    def _choice(self, source: Source, cost: Cost, plan: Plan, precision: str) -> ArithmeticChoice:
+        in_numpy = is_small(source, cost) or not cost.needs_kernels
+        return ArithmeticChoice(precision, plan.threads, in_numpy, source.is_sparse)
+
+    def sample(self, source: Source, cost: Cost, seed: int, *, checks: bool = True) -> Batch:
         """The rows of `sampling.sample_runs`, for a pass that will cost `cost`."""
-        plan, runs = self.plan(source, cost), sampling.sample_runs(source, seed)
-
-        def take(span: range, _: Tick) -> Sums:
-            values = joined(
-                [source.read(s.start, s.stop) for s in source.slabs(span, plan.slab_rows)]
-            )
-            parts = [
-                check_finite(source, Batch(run.start, values[run.start - span.start :][: len(run)]))
-                for run in runs
-                if run.start in span
-            ]
-            return {"rows": np.concatenate([part.values for part in parts])}
-
-        spans = sampling.spans_to_read(runs, min(plan.slab_rows, source.chunk_rows))
-        tasks = len(spans) if source.is_remote else min(plan.tasks, self._local.cores)
-        plan = dataclasses.replace(plan, partitions=spans, tasks=tasks, window=len(spans))
-        taken: list[np.ndarray] = []
         with ThreadPoolExecutor(1) as loader:
             if not is_small(source, cost) and not self._workers_for(source, None)[0]:
                 loader.submit(ArithmeticChoice(self.settings.precision).load_kernels)
-            run_locally(take, plan, lambda _, sums: taken.append(sums["rows"]), lambda _: None)
-        return np.concatenate(taken)
+            count = sampling.RUNS
+            while True:  # where rows are dropped, it may take more runs to find enough
+                runs = sampling.sample_runs(source, seed, count)
+                taken = self._take(source, self.plan(source, cost), runs, checks)
+                is_all = sum(map(len, runs)) == source.rows
+                if is_all or 4 * len(taken.rows) >= sampling.sample_size(source):
+                    break
+                count *= 4
+        if not len(taken.rows):
+            raise StreamelmError(f"Every row of {source.name} has NaN; try --missing mean.")
+        return taken
+
+    def _take(self, source: Source, plan: Plan, runs: list[range], checks: bool) -> Batch:
+        def take(span: range, _: Tick) -> Any:
+            batches = read_blocks(
+                source, span, [r for r in runs if r.start in span], plan.slab_rows
+            )
+            kept = (checked(source, batch) if checks else batch for batch in batches)
+            return [
+                batch._replace(values=batch.values.copy()) for batch in kept
+            ]  # not the whole slab
+
+        spans = sampling.spans_to_read(runs, max(source.chunk_rows, 4096 * source.is_in_memory))
+        tasks = min(
+            len(spans), sampling.RUNS if source.is_remote else min(plan.tasks, self._local.cores)
+        )
+        plan = dataclasses.replace(plan, partitions=spans, tasks=tasks, window=2 * tasks)
+        taken: list[Any] = []
+        run_locally(take, plan, lambda _, batches: taken.extend(batches), lambda _: None)
+        rows, values, labels = (list(parts) for parts in zip(*taken, strict=True))
+        return Batch(
+            np.concatenate(rows), joined(values), joined(labels) if source.labels else None
+        )
 
     def sum(
         self,
@@ -115,19 +145,20 @@ class Engine:
         *,
         precision: str | None = None,
         label: str = "Fitting",
+        checks: bool = True,
     ) -> Sums:
         precision = precision or self.settings.precision
         plan = self.plan(source, cost, precision=precision)
-        choice = ArithmeticChoice(precision, plan.threads, is_small(source, cost))
-        task = SumTask(source, choice, plan.block_rows, plan.slab_rows, step)
+        choice = self._choice(source, cost, plan, precision)
+        task = SumTask(source, choice, plan.block_rows, plan.slab_rows, checks, step)
         self.passes += 1
         total: Sums = {}
         done, checkpoint = 0, None
         if self._checkpoints:
-            version = source.inventory().version  # taken before the rows are read
+            version = _version(source)  # taken before the rows are read
             checkpoint = PassCheckpoint(
                 self._checkpoints,
-                lambda: digest(version, source.layout, step, precision),
+                lambda: digest(version, step, precision),
                 source.rows,
             )
             done, total = checkpoint.load()
@@ -155,13 +186,22 @@ class Engine:
             raise
         return total
 
-    def map(self, step: MapStep, source: Source, sink: Sink, *, precision: str, label: str) -> None:
-        cost = step.cost
+    def map(
+        self,
+        step: MapStep,
+        source: Source,
+        sink: Sink,
+        *,
+        precision: str,
+        label: str,
+        checks: bool = True,
+    ) -> None:
+        cost = step.cost(source)
         chunk_bytes = sink.chunk_rows * sink.width * sink.dtype.itemsize
         cost = dataclasses.replace(cost, task_bytes=cost.task_bytes + 4 * chunk_bytes)
         plan = self.plan(source, cost, sink=sink, precision=precision)
-        choice = ArithmeticChoice(precision, plan.threads, is_small(source, cost))
-        task = MapTask(source, choice, plan.block_rows, plan.slab_rows, step, sink)
+        choice = self._choice(source, cost, plan, precision)
+        task = MapTask(source, choice, plan.block_rows, plan.slab_rows, checks, step, sink)
         self._run(task, plan, sink, lambda *_: None, label)
 
     def _run(self, task: Task, plan: Plan, sink: Sink | None, deliver: Deliver, label: str) -> None:

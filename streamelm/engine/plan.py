@@ -30,6 +30,7 @@ class Cost:
     task_bytes: int = 0  # held by each task, such as its copy of the weights
     shared_bytes: int = 0  # held once by each process
     solve_bytes: int = 0  # held beside the total, after the pass
+    needs_kernels: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,16 @@ def block_rows_for(cost: Cost) -> int:
 
 
 def is_small(source: Source, cost: Cost) -> bool:
-    return source.rows * (cost.flops_per_row + 100 * cost.cells_per_row) < SMALL_FLOPS
+    as_dense = source.width / source.row_cells
+    return source.rows * (cost.flops_per_row + 100 * cost.cells_per_row) * as_dense < SMALL_FLOPS
 
 
 def _partitions(
     source: Source, cost: Cost, capacity: Capacity, tasks: int, align: int
 ) -> list[range]:
     """Partitions of equal size, as many for each task, and long beside the cost of their sums."""
-    row_seconds = cost.flops_per_row / FLOPS_PER_SECOND + source.row_bytes / BYTES_PER_SECOND
+    speed = FLOPS_PER_SECOND / (15 if source.is_sparse else 1)
+    row_seconds = cost.flops_per_row / speed + source.row_bytes / BYTES_PER_SECOND
     lanes = tasks * capacity.machines
     # Four for each task even out their speeds, if the sums are small enough for that.
     seconds = min(capacity.partition_seconds, source.rows * row_seconds / lanes / 4)
@@ -100,6 +103,7 @@ def _peak_bytes(
     slab = max(min(slab_rows, source.rows) * source.row_bytes, source.chunk_bytes)
     reading = slab * 4 * (1 + SLABS_AHEAD * source.is_remote)
     block = block_rows * (2 * source.row_bytes + 3 * itemsize * cost.cells_per_row // 2)
+    block += source.is_sparse * (3 * block_rows * source.row_bytes + 120 * source.width)
     working = tasks * (cost.task_bytes + reading + block)
     # The allocator need not give back what the tasks worked in.
     after = cost.sums_bytes + cost.solve_bytes + min(working, tasks * (64 << 20))
@@ -112,7 +116,7 @@ def make_plan(
     """The fastest plan that fits. Partitions start at multiples of `align`, or of a block."""
     block_rows = block_rows_for(cost)
     slab_bytes = REMOTE_SLAB_BYTES if source.is_remote else SLAB_BYTES
-    whole_chunks = max(1, slab_bytes // source.row_bytes // source.chunk_rows) * source.chunk_rows
+    whole_chunks = source.slab_rows(slab_bytes)
     if source.chunk_rows == 1:
         whole_chunks = max(1, whole_chunks // block_rows) * block_rows
     most_tasks = min(capacity.cores, math.ceil(source.rows / (align or block_rows)))

@@ -1,5 +1,6 @@
 """Turn a source's slabs into checked blocks whose borders do not depend on its chunks."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,44 +9,60 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamelm.engine.plan import SLABS_AHEAD
-from streamelm.errors import StreamelmError
+from streamelm.errors import MissingValueError, StreamelmError
 from streamelm.io.source import Source, joined
 
 
 class Batch(NamedTuple):
-    """A block's rows as they are stored, and the number of the first."""
+    """A block's rows as they are stored, their numbers, and their labels if the step uses them."""
 
-    start: int
+    rows: range | np.ndarray  # an array where some were dropped
     values: Any
+    labels: Any = None
 
 
 def is_finite(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return True
     if values.itemsize > 2 and values.flags.c_contiguous and np.isfinite(np.vdot(values, values)):
         return True  # twice as fast, but huge values overflow it
     return bool(np.isfinite(values).all())
 
 
-def check_finite(source: Source, batch: Batch) -> Batch:
+def _places(values: Any, test: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(values, np.ndarray):
+        rows, columns = np.nonzero(test(values))
+        return rows, columns
+    stored = np.flatnonzero(test(values.data))
+    return np.searchsorted(values.indptr, stored, side="right") - 1, values.indices[stored]
+
+
+def checked(source: Source, batch: Batch) -> Batch:
+    """`batch`, less the rows with NaN if the source drops those. Any other gap is an error."""
     values = batch.values
-    if values.dtype.kind == "f" and not is_finite(values):
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        is_missing = np.isnan(values[row, column])
-        place = source.place(batch.start + int(row), int(column))
-        raise StreamelmError(
-            f"{source.name} has {'NaN' if is_missing else 'an infinity'} at {place}; "
-            "remove or replace it."
+    if is_finite(values if isinstance(values, np.ndarray) else values.data):
+        return batch
+    for row, column in zip(*_places(values, np.isinf), strict=True):
+        place = source.place(batch.rows[row], column)
+        raise StreamelmError(f"{source.name} has an infinity at {place}; remove or replace it.")
+    rows, columns = _places(values, np.isnan)
+    if not source.drops_rows:
+        raise MissingValueError(
+            f"{source.name} has NaN at {source.place(batch.rows[rows[0]], columns[0])}; remove it, "
+            "or use --missing mean or --missing drop."
         )
-    return batch
+    kept = np.delete(np.arange(len(batch.rows)), rows)
+    labels = None if batch.labels is None else batch.labels[kept]
+    return Batch(np.asarray(batch.rows)[kept], values[kept], labels)
 
 
 def _slabs(source: Source, rows: range, slab_rows: int) -> Iterator[Any]:
-    spans = source.slabs(rows, slab_rows)
     if not source.is_remote:
-        yield from (source.read(span.start, span.stop) for span in spans)
+        yield from source.stream(rows, slab_rows)
         return
     with ThreadPoolExecutor(SLABS_AHEAD) as pool:  # the waits overlap the arithmetic
         ahead: deque[Future] = deque()
-        for span in spans:
+        for span in source.slabs(rows, slab_rows):
             ahead.append(pool.submit(source.read, span.start, span.stop))
             if len(ahead) > SLABS_AHEAD:
                 yield ahead.popleft().result()
@@ -53,18 +70,38 @@ def _slabs(source: Source, rows: range, slab_rows: int) -> Iterator[Any]:
             yield ahead.popleft().result()
 
 
+def _rows_of(slab: Any, start: int, stop: int) -> Any:
+    if isinstance(slab, np.ndarray):
+        return slab[start:stop]
+    stored = slice(slab.indptr[start], slab.indptr[stop])  # SciPy's own slice would copy, slowly
+    parts = slab.data[stored], slab.indices[stored], slab.indptr[start : stop + 1] - stored.start
+    return type(slab)(parts, (stop - start, slab.shape[1]))
+
+
+def _gathered(
+    source: Source, rows: range, blocks: Iterable[range], slab_rows: int
+) -> Iterator[Any]:
+    slabs, slab, held = _slabs(source, rows, slab_rows), None, range(rows.start, rows.start)
+    for block in blocks:
+        pieces, at = [], block.start
+        while at < block.stop:
+            while at >= held.stop:
+                slab = None  # let it go before the next one is decoded
+                slab = next(slabs)
+                held = range(held.stop, held.stop + slab.shape[0])
+            stop = min(block.stop, held.stop)
+            pieces.append(_rows_of(slab, at - held.start, stop - held.start))
+            at = stop
+        yield joined(pieces)
+
+
 def read_blocks(
     source: Source, rows: range, blocks: Iterable[range], slab_rows: int
 ) -> Iterator[Batch]:
-    """One batch for each of `blocks`, which cover `rows` in order."""
-    slabs, slab, used = _slabs(source, rows, slab_rows), np.empty(0), 0
-    for block in blocks:
-        pieces, wanted = [], len(block)
-        while wanted:
-            if used == slab.shape[0]:
-                slab = np.empty(0)  # let it go before the next one is decoded
-                slab, used = next(slabs), 0
-            count = min(wanted, slab.shape[0] - used)
-            pieces.append(slab[used : used + count])
-            used, wanted = used + count, wanted - count
-        yield check_finite(source, Batch(block.start, joined(pieces)))
+    """One unchecked batch for each of `blocks`, which lie within `rows` in order."""
+    blocks = list(blocks)
+    labels: Iterator[Any] = itertools.repeat(None)
+    if source.labels:
+        targets = source.labels.source
+        labels = _gathered(targets, rows, blocks, targets.slab_rows(1 << 20))
+    return map(Batch, blocks, _gathered(source, rows, blocks, slab_rows), labels)

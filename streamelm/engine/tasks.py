@@ -12,7 +12,7 @@ from streamelm.compute.blas import Arithmetic
 from streamelm.compute.choice import ArithmeticChoice
 from streamelm.compute.threads import blas_threads
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch, read_blocks
+from streamelm.engine.reading import Batch, checked, read_blocks
 from streamelm.engine.sums import Sums
 from streamelm.errors import StreamelmError
 from streamelm.io.locations import is_url
@@ -31,8 +31,7 @@ class SumStep(Protocol):
 class MapStep(Protocol):
     """Says what each row becomes."""
 
-    @property
-    def cost(self) -> Cost: ...
+    def cost(self, source: Source) -> Cost: ...
 
     def bind(self, arithmetic: Arithmetic) -> Callable[[Any], np.ndarray]:
         """A function from stored rows to results, which are valid until its next call."""
@@ -44,10 +43,11 @@ class Task(ABC):
     choice: ArithmeticChoice
     block_rows: int
     slab_rows: int
+    checks: bool  # whether values that are not finite are looked for
 
     @property
     def locations(self) -> tuple[str, ...]:
-        return self.source.locations
+        return self.source.locations if self.source.is_shared else ()
 
     def __call__(self, rows: range, tick: Tick) -> Sums:
         for location in self.locations:  # to zarr, a store that is not there is all fill values
@@ -61,9 +61,12 @@ class Task(ABC):
             return self.run(rows, arithmetic, tick)
 
     def batches(self, rows: range, blocks: Iterable[range], tick: Tick) -> Iterator[Batch]:
-        for batch in read_blocks(self.source, rows, blocks, self.slab_rows):
-            yield batch
-            tick(batch.values.shape[0])
+        """Those with no row left in them are passed over."""
+        for whole in read_blocks(self.source, rows, blocks, self.slab_rows):
+            batch = checked(self.source, whole) if self.checks else whole
+            if len(batch.rows):
+                yield batch
+            tick(len(whole.rows))
 
     @abstractmethod
     def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums: ...
@@ -86,16 +89,34 @@ class MapTask(Task):
 
     @property
     def locations(self) -> tuple[str, ...]:
-        return self.source.locations + self.sink.locations
+        return super().locations + self.sink.locations
 
     def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums:
         apply, sink = self.step.bind(arithmetic), self.sink
         blocks = (b for chunk in cut(rows, sink.chunk_rows) for b in cut(chunk, self.block_rows))
         chunk = np.empty((sink.chunk_rows, sink.width), sink.dtype)
-        for start, values in self.batches(rows, blocks, tick):
-            first, stop = start % sink.chunk_rows, start + values.shape[0]
-            last = first + values.shape[0]
-            chunk[first:last] = apply(values)
+        for batch in read_blocks(self.source, rows, blocks, self.slab_rows):
+            first = batch.rows[0] % sink.chunk_rows
+            last, stop = first + len(batch.rows), batch.rows[-1] + 1
+            map_into(
+                chunk[first:last],
+                apply,
+                batch,
+                checked(self.source, batch) if self.checks else batch,
+            )
             if last == sink.chunk_rows or stop == rows.stop:
                 sink.write(stop - last, chunk[:last])
+            tick(len(batch.rows))
         return {}
+
+
+def map_into(
+    out: np.ndarray, apply: Callable[[Any], np.ndarray], whole: Batch, kept: Batch
+) -> None:
+    """A row that was dropped keeps its place, as a missing value."""
+    if kept is whole:
+        out[:] = apply(whole.values)
+        return
+    out[:] = np.nan if out.dtype.kind == "f" else np.zeros((), out.dtype)
+    if len(kept.rows):
+        out[np.asarray(kept.rows) - whole.rows[0]] = apply(kept.values)

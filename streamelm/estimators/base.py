@@ -12,16 +12,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from streamelm.engine.engine import Engine
-from streamelm.engine.reading import Batch, check_finite, is_finite
+from streamelm.engine.reading import is_finite
 from streamelm.engine.sampling import sample_size
 from streamelm.errors import StreamelmError, StreamelmWarning
 from streamelm.estimators.fitted import Fitted
 from streamelm.estimators.inputs import as_source
-from streamelm.io.concatenated import Concatenated
 from streamelm.io.dask_source import DaskSource
 from streamelm.io.grid import GridSource
+from streamelm.io.opening import concatenated
 from streamelm.io.outputs import Output
-from streamelm.io.source import Source
+from streamelm.io.source import Elsewhere, Source
 from streamelm.jobs import fitting
 from streamelm.methods.base import Method
 from streamelm.methods.table import METHODS
@@ -36,6 +36,12 @@ FEW_CELLS = 1 << 16  # an array this small is mapped at once, with no plan
 @dataclass(eq=False, repr=False)
 class Estimator(RunSettings, BaseEstimator):
     method: ClassVar[str]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
 
     def _chosen(self) -> dict[str, Any]:
         names = vars(METHOD_SETTINGS[self.method]())
@@ -82,13 +88,15 @@ class Estimator(RunSettings, BaseEstimator):
 
         With `encoder_from`, use that model's encoder, so that the two can be merged.
         """
-        method, source = self._method(), as_source(X)
+        like = encoder_from and encoder_from._fitted.tally.layout
+        method = self._method()
+        source = as_source(X, y if method.uses_labels or isinstance(y, str) else None, like)
         with Engine(self) as engine:
             if encoder_from is None:
                 tally = fitting.fit(method, source, engine)
             else:
-                like = fitting.same_method(encoder_from._fitted.tally, self.method)
-                tally = fitting.fit_like(self._with_own_settings(like), source, engine)
+                other = fitting.same_method(encoder_from._fitted.tally, self.method)
+                tally = fitting.fit_like(self._with_own_settings(other), source, engine)
             self._keep(fitting.solve(tally))
         self._warn_of(tally)
         return self
@@ -99,19 +107,24 @@ class Estimator(RunSettings, BaseEstimator):
         Until a sample's worth (4,096 rows) has come, the rows are kept and the encoder follows
         them; then it is frozen.
         """
-        source, is_fitted = as_source(X), self.__sklearn_is_fitted__()
+        is_fitted, method = self.__sklearn_is_fitted__(), self._method()
+        like = self._state.like.layout if is_fitted else None
+        source = as_source(X, y if method.uses_labels or isinstance(y, str) else None, like)
         if is_fitted:
             self._check_width(source)
         kept = self._state.kept_rows if is_fitted else []
         with Engine(self) as engine:
             if is_fitted and not kept:
                 tally = fitting.update(self._with_own_settings(self._state.tally), source, engine)
-            elif (whole := Concatenated([*kept, source])).rows >= sample_size(source):
-                tally = fitting.fit(self._method(), whole if kept else source, engine)
+            elif (whole := concatenated([*kept, source])).rows >= sample_size(source):
+                tally = fitting.fit(method, whole, engine)
             else:
-                method = self._method()
                 method.cost(whole)
-                self._state = Fitted((method, [*kept, _copied(source)]), self)
+                state = Fitted((method, [*kept, copy := _copied(source, method)]), self)
+                values = copy.read(0, copy.rows)
+                if not is_finite(values.data if copy.is_sparse else values):
+                    state.tally  # noqa: B018 (so that this batch is refused now, if it is to be)
+                self._state = state
                 return self
         self._warn_of(tally)
         return self._keep(tally)
@@ -135,21 +148,33 @@ class Estimator(RunSettings, BaseEstimator):
         mapping = self._fitted.mapping(action)
         if out is None and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
             return mapping.few_rows(X, self.precision)
-        source = as_source(X)
+        source = as_source(X, like=None if action == "inverse" else self._fitted.like.layout)
         if action != "inverse":
             self._check_width(source)
-        if out is None and isinstance(source, DaskSource):
-            return mapping.lazily(source, self.precision)
+        if out is None and isinstance(getattr(source, "inner", source), DaskSource):
+            return mapping.lazily(source, self.precision, self.missing)
         output = None if out is None else Output(os.fspath(out), overwrite, source.locations)
         run = RunSettings.of(self)
         run.checkpoint = None
         with Engine(run) as engine:
-            result = mapping.run(source, engine, output)
+            result = mapping.run(source, engine, output, self.missing)
         return result if out is None else out
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.like.layout.width
+        return self._fitted.like.layout.full_width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        layout = self._fitted.like.layout
+        if not layout.columns or len(layout.columns) != layout.full_width:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(layout.columns, object)
+
+    @property
+    def kept_columns_(self) -> np.ndarray:
+        """The numbers of the columns that are not always missing; the other arrays are for these."""
+        return self._fitted.tally.layout.kept
 
     @property
     def n_samples_seen_(self) -> int:
@@ -164,10 +189,14 @@ class Estimator(RunSettings, BaseEstimator):
         return self._fitted.model.arrays["scale"]
 
 
-def _copied(source: Source) -> Source:
-    """The caller may use its array again for the next batch."""
-    values = check_finite(source, Batch(0, source.read(0, source.rows))).values
-    return GridSource(values.reshape(-1, *source.layout.row_shape).copy(), source.name)
+def _copied(source: Source, method: Method) -> Source:
+    """The caller may use its arrays again for the next batch."""
+    values, copy = source.read(0, source.rows).copy(), Elsewhere(source)
+    copy.is_in_memory = True
+    if source.labels and method.uses_labels:
+        labels = GridSource(source.labels.source.read(0, source.rows).copy(), "y")
+        copy.labels = source.labels._replace(source=labels)
+    return copy.holding(values, 0)
 
 
 @dataclass(eq=False, repr=False)

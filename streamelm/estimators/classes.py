@@ -6,7 +6,7 @@ from typing import Any
 from streamelm.encoder import Layer
 from streamelm.estimators.base import PathLike, Reducer
 from streamelm.methods.table import method_of
-from streamelm.settings import AutoencoderSettings
+from streamelm.settings import AutoencoderSettings, SparseAutoencoderSettings
 
 
 @dataclass(eq=False, repr=False)
@@ -22,7 +22,8 @@ class _Autoencoder(AutoencoderSettings, Reducer):
         return method_of(tally).encoder(tally)
 
 
-class SELMAE(_Autoencoder):
+@dataclass(eq=False, repr=False)
+class SELMAE(SparseAutoencoderSettings, _Autoencoder):
     """The sparse ELM auto-encoder of Kasun et al. (2016): ternary random weights, β in closed form."""
 
     method = "selm"

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from streamelm.engine.engine import Engine
-from streamelm.io.concatenated import Concatenated
+from streamelm.io.opening import concatenated
 from streamelm.io.source import Source
 from streamelm.jobs import fitting
 from streamelm.jobs.applying import Mapping
@@ -29,14 +29,14 @@ class Fitted:
     @property
     def like(self) -> Source | Tally:
         """Something that knows the layout and the count of rows, at no cost."""
-        return Concatenated(self.kept_rows) if self.kept_rows else self.tally
+        return concatenated(self.kept_rows) if self.kept_rows else self.tally
 
     @cached_property
     def tally(self) -> Tally:
         if not isinstance(self._start, tuple):
             return self._start.tally if isinstance(self._start, Model) else self._start
         with Engine(self._run) as engine:
-            return fitting.fit(self._start[0], Concatenated(self.kept_rows), engine)
+            return fitting.fit(self._start[0], concatenated(self.kept_rows), engine)
 
     @cached_property
     def model(self) -> Model:

@@ -10,7 +10,11 @@ import numpy as np
 
 from streamelm.errors import StreamelmError
 from streamelm.io.locations import version_of
-from streamelm.io.source import Inventory, Source, joined
+from streamelm.io.source import Inventory, Layout, Source, joined
+
+
+def _but_first(layout: Layout) -> tuple:
+    return layout.sample_axes, layout.sample_shape[1:]
 
 
 class Concatenated(Source):
@@ -27,16 +31,22 @@ class Concatenated(Source):
         self.name = (
             first.name if first.name == parts[-1].name else f"{first.name} … {parts[-1].name}"
         )
-        self.layout = dataclasses.replace(
-            first.layout, sample_shape=(self.starts[-1],), sample_axes=(0,)
-        )
+        samples: dict[str, Any] = {"sample_shape": (self.starts[-1],), "sample_axes": (0,)}
+        if all(_but_first(part.layout) == _but_first(first.layout) for part in parts):
+            count = sum(part.layout.sample_shape[0] for part in parts)
+            samples = {"sample_shape": (count, *first.layout.sample_shape[1:])}
+        self.layout = dataclasses.replace(first.layout, **samples)
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.chunk_rows = max(part.chunk_rows for part in parts)
         self.chunk_bytes = max(part.chunk_bytes for part in parts)
         self.is_remote = any(part.is_remote for part in parts)
         self.is_in_memory = all(part.is_in_memory for part in parts)
-        if all(part.locations for part in parts):
-            self.locations = tuple(location for part in parts for location in part.locations)
+        self.is_shared = all(part.is_shared for part in parts)
+        self.locations = tuple(location for part in parts for location in part.locations)
+        self.unused_columns = first.unused_columns
+        if any(part.is_sparse for part in parts):
+            self.values_per_row = sum(part.row_cells * part.rows for part in parts) / self.rows
+            self.dtype = np.result_type(self.dtype, np.float32)
 
     def _overlaps(self, start: int, stop: int) -> Iterator[tuple[Source, int, range]]:
         """Each part that holds some of these rows, its first row, and its own numbers for them."""
@@ -48,7 +58,19 @@ class Concatenated(Source):
 
     def read(self, start: int, stop: int) -> Any:
         pieces = [part.read(rows.start, rows.stop) for part, _, rows in self._overlaps(start, stop)]
-        return joined([piece.astype(self.dtype, copy=False) for piece in pieces])
+        return joined([self._alike(piece) for piece in pieces])
+
+    def _alike(self, values: Any) -> Any:
+        values = values.astype(self.dtype, copy=False)
+        if self.is_sparse and isinstance(values, np.ndarray):
+            import scipy.sparse
+
+            return scipy.sparse.csr_array(values)
+        return values
+
+    def stream(self, rows: range, slab_rows: int | None = None) -> Iterator[Any]:
+        for part, _, own in self._overlaps(rows.start, rows.stop):
+            yield from map(self._alike, part.stream(own, slab_rows))
 
     def slabs(self, rows: range, slab_rows: int) -> Iterator[range]:
         for part, first, own in self._overlaps(rows.start, rows.stop):

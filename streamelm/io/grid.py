@@ -1,6 +1,5 @@
 """Rows of an array with any number of axes: NumPy, zarr, and whatever slices like them."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.errors import StreamelmError
-from streamelm.io.source import Inventory, Layout, Source, joined, working_dtype
+from streamelm.io.source import Layout, Source, check_size, joined, working_dtype
 
 
 def _boxes(start: int, stop: int, shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
@@ -58,14 +57,15 @@ class GridSource(Source):
         self.array, self.name = array, name
         self.is_in_memory = isinstance(array, np.ndarray)
         self.dtype = working_dtype(array.dtype, name)
+        self._is_masked = type(array).__name__ == "MaskedArray"  # numpy.ma is slow to import
+        if self._is_masked:
+            self.dtype = np.result_type(self.dtype, np.float32)
         shape = tuple(int(size) for size in array.shape)
         if not shape:
             raise StreamelmError(f"{name} is a single value, not an array of rows.")
-        if 0 in shape:
-            lacking = "rows" if any(shape[axis] == 0 for axis in sample_axes) else "columns"
-            raise StreamelmError(f"{name} has no {lacking}: its shape is {shape}.")
         row_shape = tuple(size for axis, size in enumerate(shape) if axis not in sample_axes)
         self.layout = Layout(row_shape, tuple(shape[axis] for axis in sample_axes), sample_axes)
+        check_size(name, self.rows, self.width, shape)
         if chunks:
             self.chunk_bytes = math.prod(chunks) * self.dtype.itemsize
             for position, axis in enumerate(sample_axes):
@@ -75,7 +75,10 @@ class GridSource(Source):
                     break
 
     def select(self, selection: tuple[slice, ...]) -> np.ndarray:
-        return np.asarray(self.array[selection])
+        values = self.array[selection]
+        if self._is_masked:
+            return np.ma.filled(values.astype(self.dtype), np.nan)
+        return np.asarray(values)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         axes = self.layout.sample_axes
@@ -84,10 +87,3 @@ class GridSource(Source):
             for selection in selections(self.layout, start, stop)
         ]
         return joined(parts).astype(self.dtype, copy=False)
-
-    def inventory(self) -> Inventory:
-        """With no files to look at, only the values themselves can tell of a change."""
-        digest = hashlib.sha256()
-        for slab in self.slabs(range(self.rows), max(1, (1 << 24) // self.row_bytes)):
-            digest.update(np.ascontiguousarray(self.read(slab.start, slab.stop)).data)
-        return Inventory(digest.hexdigest())

@@ -89,7 +89,7 @@ class Output:
         others = {name for name in names if name != "c" and not name.startswith("c.")}
         if others == {UNFINISHED}:
             return True
-        if others - {UNFINISHED} != {"zarr.json"}:
+        if others - {UNFINISHED, "X", "y"} != {"zarr.json"}:
             return False
         with locations.open_file(f"{self.location}/zarr.json") as file:
             try:

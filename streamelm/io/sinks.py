@@ -21,7 +21,7 @@ MOST_CHUNK_ROWS = 8192  # so that narrow outputs, too, can be shared out among w
 
 def chunk_box(layout: Layout, dtype: np.dtype) -> tuple[int, ...]:
     """A chunk's extent along the sample axes. Every chunk is one run of equally many rows."""
-    row_bytes = layout.width * dtype.itemsize
+    row_bytes = layout.full_width * dtype.itemsize
     wanted = min(MOST_CHUNK_ROWS, 1 << max(1, CHUNK_BYTES // row_bytes).bit_length() - 1)
     box: list[int] = []
     for size in reversed(layout.sample_shape[1:]):
@@ -39,7 +39,7 @@ class Sink:
     def __init__(self, array: Any, layout: Layout, dtype: np.dtype) -> None:
         self.array, self.layout, self.dtype = array, layout, dtype
         self.width, self.chunk_rows = (
-            layout.width,
+            layout.full_width,
             math.prod(chunk_box(layout, dtype)),
         )
 
@@ -81,9 +81,12 @@ def _npy_sink(output: Output, layout: Layout, dtype: np.dtype) -> Iterator[Sink]
 
 
 def open_sink(
-    output: Output, layout: Layout, dtype: np.dtype, attributes: dict[str, Any]
+    output: Output, layout: Layout, dtype: np.dtype, attributes: dict[str, Any], level: int = -5
 ) -> AbstractContextManager[Sink]:
-    """A sink that becomes `output` if the block ends well: .npy by its suffix, or else zarr."""
+    """A sink that becomes `output` if the block ends well: .npy by its suffix, or else zarr.
+
+    `level` is zstd's. Computed floats hardly compress, so by default little time goes on trying.
+    """
     suffix = Path(locations.split_query(output.name)[0]).suffix.lower()
     if suffix == ".npy":
         return _npy_sink(output, layout, dtype)
@@ -102,4 +105,4 @@ def open_sink(
         raise StreamelmError(f"{output.name} cannot be written as {suffix}; use .zarr or .npy.")
     from streamelm.io.zarr_sink import zarr_sink
 
-    return zarr_sink(output, layout, dtype, attributes)
+    return zarr_sink(output, layout, dtype, attributes, level)

@@ -19,7 +19,12 @@ from streamelm.io.zarr_source import open_store
 
 
 def _unpublished(
-    location: str, layout: Layout, dtype: np.dtype, attributes: dict[str, Any], separator: str
+    location: str,
+    layout: Layout,
+    dtype: np.dtype,
+    attributes: dict[str, Any],
+    level: int,
+    separator: str,
 ) -> tuple[Sink, bytes]:
     """A sink that writes chunks only, and the zarr.json that will publish them."""
     written: dict[str, Any] = {}
@@ -28,8 +33,7 @@ def _unpublished(
         shape=layout.shape,
         chunks=dataclasses.replace(layout, sample_shape=chunk_box(layout, dtype)).shape,
         dtype=str if dtype.kind == "U" else dtype,
-        # Computed floats hardly compress, so little time goes on trying.
-        compressors=ZstdCodec(level=-5 if dtype.kind == "f" else 1, checksum=True),
+        compressors=ZstdCodec(level=level, checksum=True),
         chunk_key_encoding={"name": "default", "separator": separator},
         attributes={MARK: attributes},
         zarr_format=3,
@@ -43,12 +47,12 @@ def _unpublished(
 
 @contextmanager
 def zarr_sink(
-    output: Output, layout: Layout, dtype: np.dtype, attributes: dict[str, Any]
+    output: Output, layout: Layout, dtype: np.dtype, attributes: dict[str, Any], level: int
 ) -> Iterator[Sink]:
     if not output.is_remote:
         with output.staged() as stage:
             stage.mkdir()
-            sink, metadata = _unpublished(str(stage), layout, dtype, attributes, "/")
+            sink, metadata = _unpublished(str(stage), layout, dtype, attributes, level, "/")
             yield sink
             (stage / "zarr.json").write_bytes(metadata)
         return
@@ -69,7 +73,7 @@ def zarr_sink(
             if encoding["configuration"]["separator"] == new:
                 new, old = old, new
         system.pipe_file(f"{root}/{UNFINISHED}", b"")
-        sink, metadata = _unpublished(output.location, layout, dtype, attributes, new)
+        sink, metadata = _unpublished(output.location, layout, dtype, attributes, level, new)
         try:
             yield sink
         except BaseException:

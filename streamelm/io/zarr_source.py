@@ -55,9 +55,13 @@ class ZarrSource(GridSource):
         location = location_of(array)
         is_on_disk = type(array.store) is LocalStore  # a subclass may read in a way of its own
         if location and is_on_disk:
-            array = open_node(location, name)  # a relative path would not hold on a worker
+            # A relative path would not hold on a worker.
+            is_settled = array.store.root.is_absolute() and array.store.read_only
+            array = array if is_settled else open_node(location, name)
         super().__init__(array, name, sample_axes, array.chunks)
         self.locations = (location,) if location else ()
+        self._location = location or ""
+        self.is_shared = bool(location)
         self.is_remote = isinstance(array.store, FsspecStore)
         self._stored_shape = array.shards or array.chunks  # what one file holds
         self._reader = ChunkReader.of(array, Path(location)) if location and is_on_disk else None
@@ -97,7 +101,7 @@ class ZarrSource(GridSource):
         )
 
     def inventory(self) -> Inventory:
-        return self._inventory if self.locations else super().inventory()
+        return self._inventory if self.is_shared else super().inventory()
 
     @cached_property
     def _inventory(self) -> Inventory:
@@ -105,7 +109,7 @@ class ZarrSource(GridSource):
         keys = [self.array.metadata.encode_chunk_key(index) for index in np.ndindex(*grid)]
         with locations.explained(self.name):
             found = (
-                self._remote_stamps(keys) if self.is_remote else locations.stamps(*self.locations)
+                self._remote_stamps(keys) if self.is_remote else locations.stamps(self._location)
             )
         stamped = {key: found[key] for key in keys if key in found}
         absent = len(keys) - len(stamped)
@@ -117,7 +121,7 @@ class ZarrSource(GridSource):
 
         store = self.array.store
         root = f"{store.path}/{self.array.path}".rstrip("/")
-        if not self.locations[0].startswith("http"):
+        if not self._location.startswith("http"):
             store.fs.invalidate_cache()
             found = sync(store.fs._find(root, detail=True))
             return {path[len(root) + 1 :]: locations.remote_stamp(found[path]) for path in found}

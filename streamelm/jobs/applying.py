@@ -1,7 +1,7 @@
 """Apply a model to rows: transform, inverse, reconstruct and predict."""
 
-import dataclasses
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +11,14 @@ from streamelm.compute.blas import Arithmetic
 from streamelm.compute.threads import blas_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import block_rows_for
-from streamelm.engine.reading import read_blocks
+from streamelm.engine.reading import checked, read_blocks
+from streamelm.engine.tasks import map_into
 from streamelm.errors import StreamelmError
-from streamelm.io.dask_source import DaskSource
 from streamelm.io.outputs import Output
 from streamelm.io.sinks import memory_sink, open_sink
 from streamelm.io.source import Elsewhere, Layout, Source, cut
-from streamelm.jobs.matching import matched, stored_chunks_note
+from streamelm.jobs.matching import matched, stored_chunks_note, without_labels
+from streamelm.jobs.missing import completed
 from streamelm.methods.table import method_of
 from streamelm.model import Model
 
@@ -28,11 +29,16 @@ def _map_dask_chunk(values: np.ndarray, job: tuple[Any, Elsewhere], block_info: 
     (step, source), (start, stop) = job, block_info[0]["array-location"][0]
     dtype, rows = block_info[None]["dtype"], range(start, stop)
     result = np.empty((len(rows), step.width), dtype)
-    blocks = cut(rows, block_rows_for(step.cost))
+    blocks = cut(rows, block_rows_for(step.cost(source)))
     with blas_threads(1):
         apply = step.bind(Arithmetic(dtype))
         for batch in read_blocks(source.holding(values, start), rows, blocks, max(1, len(rows))):
-            result[batch.start - start :][: len(batch.values)] = apply(batch.values)
+            map_into(
+                result[batch.rows[0] - start :][: len(batch.rows)],
+                apply,
+                batch,
+                checked(source, batch),
+            )
     return result
 
 
@@ -55,10 +61,11 @@ class Mapping:
 
     def takes_at_once(self, values: Any) -> bool:
         """Whether `few_rows` can have these values as they are."""
+        layout = self.model.tally.layout
         return (
             self.action == "transform"
             and type(values) is np.ndarray
-            and values.shape[1:] == (self.model.tally.layout.width,)
+            and values.shape[1:] == (layout.width,) == (layout.full_width,)
             and values.size > 0
             and values.dtype.char in "fdB"
         )
@@ -70,45 +77,62 @@ class Mapping:
             self._bound[dtype] = self.step.bind(Arithmetic(dtype))
         return self._bound[dtype](values)
 
-    def lazily(self, source: DaskSource, precision: str) -> Any:
+    def lazily(self, source: Source, precision: str, missing: str | None = None) -> Any:
         """A dask array of the results, in the chunks of the input's rows."""
         import dask.array
 
-        checked = self.checked(source)
+        source, layout = self._prepared(source, missing), self._layout_for(source)
         rows, dtype = source.lazy_rows(0, source.rows), self.dtype_for(source.dtype, precision)
         result = dask.array.map_blocks(
             _map_dask_chunk,
             rows,
-            dask.delayed((self.step, Elsewhere(checked)), traverse=False),
+            dask.delayed((self.step, Elsewhere(source)), traverse=False),
             chunks=(rows.chunks[0], self.step.width),
             meta=np.empty((0, 0), dtype),
             dtype=dtype,
         )
-        return result.reshape(self.layout_for(source).shape)
+        result = result.reshape(*layout.sample_shape, *layout.row_shape)
+        return dask.array.moveaxis(result, range(len(layout.sample_axes)), layout.sample_axes)
 
-    def checked(self, source: Source) -> Source:
+    def _prepared(self, source: Source, missing: str | None) -> Source:
+        source, tally = without_labels(source), self.model.tally
         if self.action != "inverse":
-            return matched(source, self.model.tally)
-        components = len(self.model.arrays["components"])
+            return matched(source, tally, missing)
+        components = self.model.arrays["components"].shape[0]
         if source.width != components:
             raise StreamelmError(
                 f"{source.name} has {source.width} columns, but the model's codes have {components}."
             )
-        return source
+        # Rows that `transform` passed over are NaN, and stay so.
+        missing = "error" if (missing or tally.settings.missing) == "error" else "drop"
+        return completed(source, missing, source.layout.left_out, None)
 
-    def layout_for(self, source: Source) -> Layout:
+    def _layout_for(self, source: Source) -> Layout:
         if self.action == "reconstruct":
             return source.layout
-        if self.action == "inverse":
-            return Layout(self.model.tally.layout.row_shape, (source.rows,))
-        return Layout((self.step.width,), (source.rows,))
+        if self.action != "inverse":
+            return Layout((self.step.width,), (source.rows,))
+        fitted = self.model.tally.layout
+        for known in filter(None, (source.origin, fitted)):
+            if (
+                math.prod(known.sample_shape) == source.rows
+                and known.full_width == fitted.full_width
+            ):
+                return known
+        axes = fitted.sample_axes if len(fitted.sample_axes) == 1 else (0,)
+        return Layout(fitted.row_shape, (source.rows,), axes)
 
-    def run(self, source: Source, engine: Engine, output: Output | None = None) -> Any:
+    def run(
+        self,
+        source: Source,
+        engine: Engine,
+        output: Output | None = None,
+        missing: str | None = None,
+    ) -> Any:
         """The result as an array, or its shape once it is written to `output`."""
-        source = self.checked(source)
+        source, layout = self._prepared(source, missing), self._layout_for(source)
         if note := stored_chunks_note(source):
             logger.warning(note)
-        layout = self.layout_for(source)
         dtype = self.dtype_for(source.dtype, engine.settings.precision)
         precision = "double" if dtype == np.float64 else "single"
         label = self.action.capitalize()
@@ -116,11 +140,10 @@ class Mapping:
             sink = memory_sink(layout, dtype)
             engine.map(self.step, source, sink, precision=precision, label=label)
             return sink.array
-        attributes = {
-            "action": self.action,
-            "method": self.model.tally.method,
-            "input": dataclasses.asdict(source.layout),
-        }
+        attributes: dict[str, Any] = {"action": self.action, "method": self.model.tally.method}
+        if self.action == "transform":  # `inverse` finds the input's shape here
+            shapes = ("row_shape", "sample_shape", "sample_axes")
+            attributes["input"] = {name: getattr(source.layout, name) for name in shapes}
         with open_sink(output, layout, dtype, attributes) as sink:
             engine.map(self.step, source, sink, precision=precision, label=label)
         return layout.shape

@@ -9,8 +9,10 @@ from streamelm.engine.checkpoint import digest
 from streamelm.engine.engine import Engine
 from streamelm.engine.sums import add_into, merged
 from streamelm.errors import StreamelmError, UsageError
+from streamelm.io.request import listed
 from streamelm.io.source import Source
-from streamelm.jobs.matching import matched, stored_chunks_note
+from streamelm.jobs.matching import labelled_for, matched, stored_chunks_note
+from streamelm.jobs.missing import fit_with_gaps
 from streamelm.methods.base import Method
 from streamelm.methods.table import METHODS, method_of
 from streamelm.model import Model, Tally
@@ -28,7 +30,7 @@ def dry_run(method: Method, source: Source, engine: Engine) -> dict[str, Any]:
         "rows": source.rows,
         "features": source.width,
         "L": method.settings.n_components,
-        "passes": 1,
+        "passes": method.passes + (method.settings.missing == "mean"),
         "tasks": len(plan.partitions),
         "tasks_at_once": plan.tasks,
         "threads_per_task": plan.threads,
@@ -37,10 +39,27 @@ def dry_run(method: Method, source: Source, engine: Engine) -> dict[str, Any]:
     }
 
 
+def _dropped_note(source: Source, tally: Tally) -> str | None:
+    count = source.rows - tally.rows
+    return f"{count:,} of {source.rows:,} rows have NaN and were passed over." if count else None
+
+
 def fit(method: Method, source: Source, engine: Engine) -> Tally:
+    source, settings = labelled_for(method, source), method.settings
     engine.plan(source, method.cost(source))  # refuse before reading
-    note = stored_chunks_note(source)
-    return _noted(method.fit(source, engine), note)
+    notes = [stored_chunks_note(source)]
+    if source.unused_columns:
+        notes.append(f"Columns not used: {listed(source.unused_columns)}.")
+    if source.rows == 1 and len(source.layout.shape) > 2:
+        notes.append("There is only one row; --sample-axes says which axes count the rows.")
+    tally = fit_with_gaps(
+        lambda rows: method.fit(rows, engine),
+        source,
+        engine,
+        settings.missing,
+        settings.random_state,
+    )
+    return _noted(tally, *notes, _dropped_note(source, tally))
 
 
 def same_method(tally: Tally, method: str | None) -> Tally:
@@ -49,13 +68,16 @@ def same_method(tally: Tally, method: str | None) -> Tally:
     return tally
 
 
-def fit_like(other: Tally, source: Source, engine: Engine) -> Tally:
+def fit_like(other: Tally, source: Source, engine: Engine, missing: str | None = None) -> Tally:
     """A tally of `source` alone, on the frozen basis of `other`."""
-    source, method, basis = matched(source, other), method_of(other), other.basis
+    method, basis = method_of(other), other.basis
+    source = matched(labelled_for(method, source), other, missing)
     note = stored_chunks_note(source)
     double = other.is_double and engine.settings.precision == "auto"
     tally = method.tally(basis, source, engine, double=double)
-    return _noted(dataclasses.replace(tally, layout=other.layout), note)
+    return _noted(
+        dataclasses.replace(tally, layout=other.layout), note, _dropped_note(source, tally)
+    )
 
 
 def drift_noted(tally: Tally) -> Tally:
@@ -67,8 +89,8 @@ def drift_noted(tally: Tally) -> Tally:
     return _noted(tally, change and note)
 
 
-def update(tally: Tally, source: Source, engine: Engine) -> Tally:
-    more = fit_like(tally, source, engine)
+def update(tally: Tally, source: Source, engine: Engine, missing: str | None = None) -> Tally:
+    more = fit_like(tally, source, engine, missing)
     if more.parts[0] in tally.parts:
         more = _noted(more, "The model seems to hold these rows already; they now count twice.")
     return drift_noted(
@@ -108,7 +130,7 @@ def merge(named: Any) -> Tally:
 def with_settings(tally: Tally, changes: dict[str, Any]) -> Tally:
     """`tally`, to be solved with other settings. Those that shaped the sums cannot change."""
     settings = method_settings(tally.method, vars(tally.settings) | changes)
-    for name in changes.keys() - SOLVE_SETTINGS:
+    for name in changes.keys() - {*SOLVE_SETTINGS, "missing"}:
         held = getattr(tally.settings, name)
         if changes[name] not in (held, tally.basis.scale):
             raise UsageError(

@@ -20,7 +20,6 @@ from streamelm.methods.base import Method, error_figures, input_frame, output_la
 from streamelm.methods.layers import Chain, Stage
 from streamelm.model import Basis, Model, Tally
 from streamelm.scaling import Moments, column_sums
-from streamelm.settings import AutoencoderSettings
 
 # Eigenvalues of HᵀH below this share of its centred trace are rounding, and are cut off.
 CUTOFF, CUTOFF_IN_DOUBLE = 3e-7, 1e-13
@@ -39,7 +38,7 @@ class AutoencoderStep:
         for batch in batches:
             x = arithmetic.block(batch.values, self.stage.frame)
             products.add(arithmetic.block(encode(x), hidden_frame), x)
-            add_into(sums, column_sums(x, batch.start))
+            add_into(sums, column_sums(x, batch.rows))
         return sums | products.sums()
 
 
@@ -53,20 +52,25 @@ def _stage(basis: Basis) -> Stage:
 
 class SparseAutoencoder(Method):
     name = "selm"
-    settings: AutoencoderSettings
     weight_bytes = 1
-    draw_weights = staticmethod(encoder.sparse_weights)
-    draw_bias = staticmethod(encoder.sparse_bias)
+
+    def draw(self, rng: np.random.Generator, inputs: int) -> tuple[np.ndarray, float, np.ndarray]:
+        """The weights' pattern and gain, and the bias."""
+        nodes, density = (
+            self.settings.n_components,
+            encoder.density_for(self.settings.density, inputs),
+        )
+        return *encoder.sparse_weights(rng, inputs, nodes, density), encoder.sparse_bias(rng, nodes)
 
     def cost(self, source: Source) -> Cost:
         width, nodes = source.width, self.settings.n_components
         if self.settings.orthonormal and nodes > width:
             raise UsageError(f"--orthonormal needs L of at most the {width} columns, not {nodes}.")
         return Cost(
-            flops_per_row=4 * width * nodes + nodes**2,
-            cells_per_row=width + nodes,
+            flops_per_row=4 * source.row_cells * nodes + nodes**2,
+            cells_per_row=source.row_cells + nodes,
             sums_bytes=8 * (nodes + 48) * (nodes + width + 96),
-            task_bytes=4 * width * nodes,
+            task_bytes=(4 if self.weight_bytes > 1 or not source.is_sparse else 1) * width * nodes,
             shared_bytes=self.weight_bytes * width * nodes,
             solve_bytes=8 * nodes * (6 * nodes + width * (1 + 2 * self.settings.orthonormal)),
         )
@@ -77,12 +81,12 @@ class SparseAutoencoder(Method):
         # A column with no deviation has no unit to be scaled by, so it gets no weight.
         is_used = moments.varies if scale == "feature" else np.full(len(moments.mean), True)
         if is_used.all() or not is_used.any():
-            pattern, gain = self.draw_weights(rng, len(is_used), nodes)
+            pattern, gain, bias = self.draw(rng, len(is_used))
         else:
-            used, gain = self.draw_weights(rng, int(is_used.sum()), nodes)
+            used, gain, bias = self.draw(rng, int(is_used.sum()))
             pattern = np.zeros((len(is_used), nodes), used.dtype)
             pattern[is_used] = used
-        bias = np.zeros(nodes) if settings.activation == "linear" else self.draw_bias(rng, nodes)
+        bias = np.zeros(nodes) if settings.activation == "linear" else bias
         layer = Layer(*moments.scaling(scale), pattern, gain, bias, settings.activation)
         return Basis(scale, moments, moments.frame(scale), layer)
 
@@ -158,5 +162,7 @@ class SparseAutoencoder(Method):
 class OrthogonalAutoencoder(SparseAutoencoder):
     name = "elm"
     weight_bytes = 24  # the draw, its factorisation and the result
-    draw_weights = staticmethod(encoder.orthogonal_weights)
-    draw_bias = staticmethod(encoder.unit_bias)
+
+    def draw(self, rng: np.random.Generator, inputs: int) -> tuple[np.ndarray, float, np.ndarray]:
+        nodes = self.settings.n_components
+        return encoder.orthogonal_weights(rng, inputs, nodes), 1.0, encoder.unit_bias(rng, nodes)

@@ -35,6 +35,8 @@ class Method(ABC):
     """A method that is solved from the sums of one pass. Others override `fit`."""
 
     name: ClassVar[str]
+    passes: ClassVar[int] = 1  # at least
+    uses_labels: ClassVar[bool] = False
     follows_drift: ClassVar[bool] = True  # whether a sample that misleads calls for a second pass
 
     def __init__(self, settings: Any) -> None:
@@ -57,6 +59,8 @@ class Method(ABC):
         """One pass with a frozen basis."""
         precision = "double" if double else engine.settings.precision
         sums = engine.sum(self.step(basis), source, self.cost(source), precision=precision)
+        if "rows" not in sums:
+            raise StreamelmError(f"Every row of {source.name} has NaN; try --missing mean.")
         if not np.isfinite(sums["squares"]).all():
             raise StreamelmError(
                 f"The values of {source.name} span too wide a range; rescale them."
@@ -70,7 +74,7 @@ class Method(ABC):
 
     def fit(self, source: Source, engine: Engine) -> Tally:
         sample = engine.sample(source, self.cost(source), self.settings.random_state)
-        basis = self.basis(Moments.of(sample))
+        basis = self.basis(Moments.of(sample.values))
         del sample
         tally = self.tally(basis, source, engine)
         exact, reasons = tally.moments, []
@@ -124,7 +128,10 @@ def input_frame(model: Model) -> Frame:
 
 def output_layer(model: Model, weights: np.ndarray) -> Layer:
     """Applies `weights`, and goes from the scaled data back to the input's units."""
-    return linear_layer(weights * model.arrays["scale"], model.arrays["mean"])
+    layout = model.tally.layout
+    full, bias = np.zeros((len(weights), layout.full_width)), np.full(layout.full_width, np.nan)
+    full[:, layout.kept], bias[layout.kept] = weights * model.arrays["scale"], model.arrays["mean"]
+    return linear_layer(full, bias)  # a column that was left out comes back as NaN
 
 
 def error_figures(tally: Tally, explained: float) -> dict[str, float]:

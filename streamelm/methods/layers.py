@@ -1,6 +1,7 @@
 """Rows through a chain of layers: the map step of every projection and network."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from streamelm.compute.blas import Arithmetic
 from streamelm.compute.frame import Affine, Frame
 from streamelm.encoder import ACTIVATIONS, Layer
 from streamelm.engine.plan import Cost
+from streamelm.io.source import Source
 
 
 def linear_layer(weights: np.ndarray, bias: np.ndarray) -> Layer:
@@ -47,12 +49,12 @@ class Chain:
             frame, before = Frame.identity(len(layer.bias)), ACTIVATIONS[layer.activation]
         self.width = len(frame.shift)
 
-    @property
-    def cost(self) -> Cost:
+    def cost(self, source: Source) -> Cost:
         shapes = [stage.affine.weights.shape for stage in self.stages]
         weights = sum(stage.affine.weights.size for stage in self.stages)
-        cells = sum(map(sum, shapes))
-        return Cost(2 * weights, cells, task_bytes=8 * weights, shared_bytes=24 * weights)
+        shapes[0] = (source.row_cells, shapes[0][1])
+        flops, cells = 2 * sum(map(math.prod, shapes)), sum(map(sum, shapes))
+        return Cost(flops, cells, task_bytes=8 * weights, shared_bytes=24 * weights)
 
     def bind(self, arithmetic: Arithmetic) -> Callable[[Any], np.ndarray]:
         bound = [(stage.frame, stage.bind(arithmetic)) for stage in self.stages]

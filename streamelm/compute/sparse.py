@@ -1,0 +1,157 @@
+"""Block products for CSR rows. The frame is never applied to them; it corrects the results."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from streamelm.compute import sparse_kernels
+from streamelm.compute.blas import Block, BlockMoments, Products
+from streamelm.compute.buffers import Buffers, aligned_zeros
+from streamelm.compute.compiled import CompiledArithmetic
+from streamelm.compute.frame import Affine, Frame, row_times
+from streamelm.compute.solvers import add_outer
+
+SPARSE_WEIGHTS = 0.04  # below this density, skipping the zeros beats vector instructions
+FAR_FROM_ZERO = 30  # units; beyond it, centring afterwards would cancel float32's digits
+
+
+def _strips(width: int) -> tuple[int, int]:
+    """The lanes that are held in registers at once, and `width` padded to a multiple of them."""
+    count = -(-width // 128)
+    lanes = -(-width // count // 16) * 16
+    return lanes, lanes * count
+
+
+def _parts(matrix: Any, dtype: Any) -> list[np.ndarray]:
+    """Read-only always, because numba would compile a second kernel for writeable arrays."""
+    parts = [
+        matrix.indptr.view(),
+        matrix.indices.view(),
+        matrix.data.astype(dtype, copy=False).view(),
+    ]
+    for part in parts:
+        part.flags.writeable = False
+    return parts
+
+
+def _dtype_for(block: Block) -> np.dtype:
+    frame = block.frame
+    is_narrow = frame.narrowest(np.float32)[0].dtype == np.float32
+    is_near = is_narrow and (np.abs(frame.shift) <= FAR_FROM_ZERO * frame.unit).all()
+    return block.arithmetic.dtype if is_near else np.dtype(np.float64)
+
+
+class SparseBlock(Block):
+    @cached_property
+    def by_column(self) -> Any:
+        return self.raw.tocsc()
+
+    @cached_property
+    def moments(self) -> BlockMoments:
+        moments, row_squares = np.empty((4, self.raw.shape[1])), np.zeros(self.raw.shape[0])
+        parts = _parts(self.by_column, self.raw.dtype)
+        sparse_kernels.measure_columns(*parts, *self.frame.double, moments, row_squares)
+        total, squares, low, high = moments
+        return BlockMoments(total, squares, low, high, row_squares)
+
+
+class SparseProjection:
+    """Every block given to one projection has the same frame."""
+
+    def __init__(self, affine: Affine, block: Block) -> None:
+        frame, weights, self._dtype = block.frame, affine.weights, _dtype_for(block)
+        self._result_dtype, self._buffers = block.arithmetic.dtype, Buffers()
+        self._bias = affine.bias - affine.gain * row_times(frame.shift / frame.unit, weights)
+        is_uniform = (frame.unit == frame.unit[0]).all()
+        self._gain = affine.gain / frame.unit[0] if is_uniform else affine.gain
+        self._factor = None if is_uniform else (1 / frame.unit).astype(self._dtype)
+        self._lanes, self._padded = _strips(weights.shape[1])
+        if (
+            scipy.sparse.issparse(weights)
+            or np.count_nonzero(weights) < SPARSE_WEIGHTS * weights.size
+        ):
+            self._weights: Any = _parts(scipy.sparse.csr_array(weights), self._dtype)
+        else:
+            dtype = np.int8 if weights.dtype == np.int8 else self._dtype
+            self._weights = aligned_zeros((len(weights), self._padded), dtype)
+            self._weights[:, : weights.shape[1]] = weights
+
+    def __call__(self, block: Block) -> np.ndarray:
+        indptr, indices, data = _parts(block.raw, self._dtype)
+        if self._factor is not None:
+            data = data * self._factor[indices]
+        z = self._buffers.get("z", (block.raw.shape[0], self._padded), self._dtype)
+        z[:] = 0
+        if isinstance(self._weights, list):
+            sparse_kernels.sparse_times_sparse(indptr, indices, data, *self._weights, z)
+        else:
+            sparse_kernels.sparse_times_dense(self._lanes)(indptr, indices, data, self._weights, z)
+        z = z[:, : len(self._bias)]
+        z *= self._dtype.type(self._gain)
+        z += self._bias.astype(self._dtype)
+        return z.astype(self._result_dtype, copy=False)
+
+
+class SparseProducts(Products):
+    def __init__(self, left_width: int, right_width: int) -> None:
+        super().__init__(
+            left_width, right_width
+        )  # the pages of a cross that is not used cost nothing
+        self._lanes, self._padded = _strips(left_width)
+        self._by_column: np.ndarray | None = None
+        self._buffers = Buffers()
+
+    def add(self, left: Block, right: Block | None = None) -> None:
+        if not isinstance(right, SparseBlock):
+            return super().add(left, right)
+        super().add(left)
+        if self._by_column is None:
+            self._by_column = aligned_zeros((self.cross.shape[1], self._padded), np.float64)
+            self._frame, self._dtype = right.frame, _dtype_for(right)
+        rows, width = left.values.shape
+        padded = self._buffers.get("left", (rows, self._padded), left.values.dtype)
+        padded[:, :width] = left.values
+        add_product = sparse_kernels.sparse_times_dense(self._lanes)
+        return add_product(*_parts(right.by_column, self._dtype), padded, self._by_column)
+
+    def sums(self) -> dict[str, np.ndarray]:
+        if self._by_column is not None:
+            width = len(self.left_sum)
+            add_outer(
+                self._by_column,
+                -self._frame.shift,
+                np.pad(self.left_sum, (0, self._padded - width)),
+            )
+            self._by_column /= self._frame.unit[:, None]
+            self.cross, self._by_column = self._by_column[:, :width].T, None
+        return super().sums()
+
+
+class SparseArithmetic(CompiledArithmetic):
+    def block(self, raw: Any, frame: Frame) -> Block:
+        return (
+            SparseBlock(raw, frame, self)
+            if scipy.sparse.issparse(raw)
+            else super().block(raw, frame)
+        )
+
+    def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
+        made: list[Callable[[Block], Any]] = []
+
+        def project(block: Block) -> Any:
+            if not made:  # the first block shows whether these rows are the sparse ones
+                is_sparse = isinstance(block, SparseBlock)
+                made.append(
+                    SparseProjection(affine, block)
+                    if is_sparse
+                    else CompiledArithmetic.projection(self, affine)
+                )
+            return made[0](block)
+
+        return project
+
+    def products(self, left_width: int, right_width: int = 0) -> Products:
+        return SparseProducts(left_width, right_width)

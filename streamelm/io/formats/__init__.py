@@ -1,0 +1,1 @@
+"""One file for each format, on that format's own library."""

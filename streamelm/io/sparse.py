@@ -1,0 +1,114 @@
+"""Sparse matrices, read as CSR rows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from streamelm.errors import StreamelmError
+from streamelm.io.locations import version_of
+from streamelm.io.raw import Spool
+from streamelm.io.source import Inventory, Layout, Source, check_size, working_dtype
+
+STRIP_VALUES = 1 << 22  # of a CSC matrix, turned into rows at once
+
+
+class CsrSource(Source):
+    """`data`, `indices` and `indptr` are anything that gives an array for a slice."""
+
+    def __init__(self, data: Any, indices: Any, indptr: Any, shape: Any, name: str) -> None:
+        rows, width = (int(size) for size in shape)
+        check_size(name, rows, width, (rows, width))
+        self.name, self.layout = name, Layout((width,), (rows,))
+        self.dtype = np.result_type(working_dtype(data.dtype, name), np.float32)
+        self.data, self.indices, self.indptr = data, indices, indptr
+        self.first_index = 0
+        if indptr.shape != (rows + 1,) or indices.shape != data.shape:
+            raise StreamelmError(
+                f"{name} is damaged: its parts do not fit its shape {rows, width}."
+            )
+        self.values_per_row = data.shape[0] / rows
+        self.is_in_memory = isinstance(data, np.ndarray)
+        if chunk := getattr(getattr(data, "source", None), "chunk_rows", 0):
+            # Chunks do not end where rows do, so a read takes several to waste little.
+            self.chunk_rows = min(rows, 4 * chunk // self.row_cells + 1)
+
+    def read(self, start: int, stop: int) -> Any:
+        indptr = np.asarray(self.indptr[start : stop + 1]).astype(np.int64)
+        stored = slice(int(indptr[0]), int(indptr[-1]))
+        indices, data = np.asarray(self.indices[stored]), np.asarray(self.data[stored])
+        if self.first_index:
+            indices = indices - self.first_index
+        # The kernels do not check their indices.
+        is_sound = len(indices) == indptr[-1] - indptr[0] and (np.diff(indptr) >= 0).all()
+        if not is_sound or (len(indices) and not 0 <= indices.min() <= indices.max() < self.width):
+            raise StreamelmError(
+                f"{self.name} is damaged: rows {start} to {stop} have bad indices."
+            )
+        parts = data.astype(self.dtype, copy=False), indices.astype(np.int32, copy=False)
+        pointers = (indptr - indptr[0]).astype(np.int32 if len(data) < 2**31 else np.int64)
+        rows = scipy.sparse.csr_array((*parts, pointers), (stop - start, self.width))
+        if not rows.has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+        return rows
+
+    def inventory(self) -> Inventory:
+        parts = [
+            part.source
+            for part in (self.data, self.indices, self.indptr)
+            if hasattr(part, "source")
+        ]
+        if not parts:
+            return super().inventory()
+        versions, chunks, absent = zip(*(part.inventory() for part in parts), strict=True)
+        return Inventory(version_of(dict(enumerate(versions))), sum(chunks), sum(absent))
+
+
+class Vector:
+    """A one-dimensional source, sliced like an array."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.dtype, self.shape = source, source.dtype, (source.rows,)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        start, stop, _ = part.indices(self.source.rows)
+        return self.source.read(start, stop)[:, 0] if stop > start else np.empty(0, self.dtype)
+
+
+def from_scipy(matrix: Any, name: str) -> CsrSource:
+    rows = matrix.tocsr()
+    return CsrSource(rows.data, rows.indices, rows.indptr, rows.shape, name)
+
+
+def spooled(batches: Iterable[Any], dtype: Any, name: str, width: int = 0) -> CsrSource:
+    """CSR batches, kept on disk as one matrix that is as wide as the widest."""
+    data, indices, indptr = Spool(dtype), Spool(np.int32), Spool(np.int64)
+    indptr.append(np.zeros(1))
+    for batch in batches:
+        indptr.append(batch.indptr[1:].astype(np.int64) + data.rows)
+        data.append(batch.data)
+        indices.append(batch.indices)
+        width = max(width, batch.shape[1])
+    return CsrSource(data.array(), indices.array(), indptr.array(), (indptr.rows - 1, width), name)
+
+
+class CscSource(Source):
+    """Strips of columns are turned into rows on disk, each within bounded memory."""
+
+    def __init__(self, data: Any, indices: Any, indptr: Any, shape: Any, name: str) -> None:
+        columns = CsrSource(data, indices, indptr, shape[::-1], name)
+        self.name, self.dtype = name, columns.dtype
+        self.layout = Layout((columns.rows,), (columns.width,))
+        self.values_per_row = data.shape[0] / self.rows
+        step = max(1, max(STRIP_VALUES, 4 * self.rows) // columns.row_cells)
+        self._strips = [
+            spooled([strip.T.tocsr()], self.dtype, name)
+            for strip in columns.stream(range(columns.rows), step)
+        ]
+
+    def read(self, start: int, stop: int) -> Any:
+        return scipy.sparse.hstack(
+            [strip.read(start, stop) for strip in self._strips], format="csr"
+        )

@@ -6,30 +6,66 @@ from typing import TYPE_CHECKING, Any
 from streamelm.errors import StreamelmError, StreamelmWarning, UsageError
 
 if TYPE_CHECKING:
-    from streamelm.estimators import ELMAE, SELMAE, load, merge
+    from streamelm.estimators.reducers import (
+        ELMAE,
+        NMF,
+        PCA,
+        SELMAE,
+        RandomProjection,
+        TiedAutoencoder,
+    )
+    from streamelm.estimators.stored import load, merge
+    from streamelm.estimators.supervised import (
+        SRP,
+        ELMClassifier,
+        ELMRegressor,
+        PCELMClassifier,
+        StackedSRP,
+    )
     from streamelm.io.opening import open_data
 
 __all__ = [
     "ELMAE",
+    "NMF",
+    "PCA",
     "SELMAE",
+    "SRP",
+    "ELMClassifier",
+    "ELMRegressor",
+    "PCELMClassifier",
+    "RandomProjection",
+    "StackedSRP",
     "StreamelmError",
     "StreamelmWarning",
+    "TiedAutoencoder",
     "UsageError",
     "load",
     "merge",
     "open_data",
 ]
 
-_HOMES = {"open_data": "io.opening"}
+_HOMES = {
+    "estimators.reducers": ("SELMAE", "ELMAE", "PCA", "RandomProjection", "NMF", "TiedAutoencoder"),
+    "estimators.supervised": (
+        "SRP",
+        "StackedSRP",
+        "ELMClassifier",
+        "ELMRegressor",
+        "PCELMClassifier",
+    ),
+    "estimators.stored": ("load", "merge"),
+    "io.opening": ("open_data",),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use: scikit-learn alone takes a second, and the commands need none of it."""
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("streamelm")
-    if name not in __all__:
-        raise AttributeError(f"module 'streamelm' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"streamelm.{_HOMES.get(name, 'estimators')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"streamelm.{home}"), name)
+    raise AttributeError(f"module 'streamelm' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -31,7 +31,10 @@ ACTIVATIONS = {
     "relu": Activation(lambda z: np.maximum(z, 0, out=z)),
     "hardlim": Activation(_step),
     "sine": Activation(lambda z: np.sin(z, out=z)),
+    "gaussian": Activation(lambda z: np.exp(z, out=z), slope=-1),
+    "multiquadric": Activation(lambda z: np.sqrt(np.add(z, 1, out=z), out=z)),
 }
+RADIAL = ("gaussian", "multiquadric")
 
 
 def _with_rows_scaled(weights: Any, factors: np.ndarray) -> Any:
@@ -49,6 +52,7 @@ class Layer:
     gain: float
     bias: np.ndarray
     activation: str = "linear"
+    radial: float = 0.0  # times ‖(x − mean) / scale‖², is added too: that makes nodes radial
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -21,7 +21,7 @@ class Basis:
     sample: Moments
     frame: Frame  # the sums are in it
     encoder: Layer | None = None
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # whatever else a method freezes
+    arrays: dict[str, Any] = field(default_factory=dict)  # whatever else a method freezes
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,13 @@ class Tally:
     is_double: bool = False  # whether every row was added up in double precision
     parts: tuple[str, ...] = ()  # a signature for each lot of rows, so that none is merged twice
     notes: tuple[str, ...] = ()  # for the user, from the last lot
+    classes: np.ndarray | None = None  # sorted; they name the last axis of the sums called class_…
+    is_additive: bool = True  # false where the basis was iterated to suit these rows alone
+    reducer: "Model | None" = None  # stands in front of the method
+
+    @property
+    def input_layout(self) -> Layout:
+        return self.reducer.tally.input_layout if self.reducer else self.layout
 
     @property
     def rows(self) -> int:
@@ -51,7 +58,7 @@ class Model:
     """`arrays` has `mean` and `scale`, and `components` where the method is a projection."""
 
     tally: Tally
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, Any]
     figures: dict[str, Any]  # how well it fits the rows that it was made from
 
     def summary(self) -> dict[str, Any]:
@@ -69,5 +76,7 @@ class Model:
             **settings,
             "scale": tally.basis.scale,
             **self.figures,
+            **({"classes": tally.classes.tolist()} if tally.classes is not None else {}),
+            **({"reducer": tally.reducer.tally.method} if tally.reducer else {}),
             "notes": list(tally.notes),
         }

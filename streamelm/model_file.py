@@ -18,38 +18,53 @@ from streamelm.scaling import Moments
 from streamelm.settings import METHOD_SETTINGS
 
 FORMAT = 1
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
+_PLAIN_FIELDS = ("is_double", "is_additive", "parts", "notes")
 
 
 def _fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def write_model(model: Model, file: IO[bytes]) -> None:
-    tally, basis = model.tally, model.tally.basis
-    layout = _fields(tally.layout)
+def _flattened(model: Model, prefix: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header and the arrays. A CSR array becomes four, and a reducer's go under `reducer/`."""
+    tally, basis, layout = model.tally, model.tally.basis, _fields(model.tally.layout)
     groups = {
-        "sample": _fields(basis.sample),
-        "frame": _fields(basis.frame),
-        "encoder": _fields(basis.encoder) if basis.encoder else {},
-        "frozen": basis.arrays,
-        "layout": {"left_out": layout.pop("left_out")},
-        "sums": tally.sums,
+        "": model.arrays,
+        "sample.": _fields(basis.sample),
+        "frame.": _fields(basis.frame),
+        "encoder.": _fields(basis.encoder) if basis.encoder else {},
+        "frozen.": basis.arrays,
+        "layout.": {"left_out": layout.pop("left_out")},
+        "labels.": {} if tally.classes is None else {"classes": tally.classes},
+        "sums.": tally.sums,
     }
-    arrays: dict[str, Any] = dict(model.arrays)
-    for group, members in groups.items():
-        arrays |= {f"{group}.{name}": value for name, value in members.items()}
+    named = {group + name: value for group in groups for name, value in groups[group].items()}
+    arrays: dict[str, Any] = {}
+    for key, value in named.items():
+        if hasattr(value, "indptr"):
+            arrays |= {f"{prefix}{key}:{part}": getattr(value, part) for part in _CSR_PARTS}
+        else:
+            arrays[prefix + key] = value
     header = {
         "streamelm_format": FORMAT,
         "method": tally.method,
         "settings": _fields(tally.settings),
         "layout": layout,
         "scale": basis.scale,
-        "is_double": tally.is_double,
-        "parts": tally.parts,
-        "notes": tally.notes,
+        **{name: getattr(tally, name) for name in _PLAIN_FIELDS},
         "figures": model.figures,
-        "arrays": sorted(arrays),
+        "arrays": sorted(named),
+        "reducer": None,
     }
+    if tally.reducer:
+        header["reducer"], more = _flattened(tally.reducer, f"{prefix}reducer/")
+        arrays |= more
+    return header, arrays
+
+
+def write_model(model: Model, file: IO[bytes]) -> None:
+    header, arrays = _flattened(model, "")
     np.savez(file, header=np.array(json.dumps(header)), **arrays)
 
 
@@ -73,11 +88,22 @@ def _tuples(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _model(header: dict[str, Any], archive: Any) -> Model:
-    groups: dict[str, dict[str, Any]] = {"": {}, "encoder": {}, "frozen": {}}
+def _array(archive: Any, key: str) -> Any:
+    if key in archive:
+        return archive[key]
+    import scipy.sparse
+
+    *parts, shape = (archive[f"{key}:{part}"] for part in _CSR_PARTS)
+    matrix = scipy.sparse.csr_array(tuple(parts), tuple(shape))
+    matrix.check_format()
+    return matrix
+
+
+def _model(header: dict[str, Any], archive: Any, prefix: str = "") -> Model:
+    groups: dict[str, dict[str, Any]] = {"": {}, "encoder": {}, "frozen": {}, "labels": {}}
     for key in header["arrays"]:
         group, _, name = key.partition(".") if "." in key else ("", "", key)
-        groups.setdefault(group, {})[name] = archive[key]
+        groups.setdefault(group, {})[name] = _array(archive, prefix + key)
     encoder = {name: v if v.ndim else v.item() for name, v in groups["encoder"].items()}
     basis = Basis(
         header["scale"],
@@ -94,9 +120,9 @@ def _model(header: dict[str, Any], archive: Any) -> Model:
         ),
         basis,
         groups["sums"],
-        header["is_double"],
-        tuple(header["parts"]),
-        tuple(header["notes"]),
+        classes=groups["labels"].get("classes"),
+        reducer=header["reducer"] and _model(header["reducer"], archive, f"{prefix}reducer/"),
+        **{name: _tuples(header[name]) for name in _PLAIN_FIELDS},
     )
     return Model(tally, groups[""], header["figures"])
 

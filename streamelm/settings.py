@@ -31,6 +31,10 @@ class Option:
             wanted, is_valid = f"one of {', '.join(self.choices)}", value in self.choices
         elif self.kind is bool:
             wanted, is_valid = "true or false", value in (True, False)
+        elif self.kind is str and isinstance(
+            value, dict
+        ):  # its keys must survive the model's JSON header
+            return {str(key): float(weight) for key, weight in value.items()}
         elif self.kind is str or (isinstance(value, str) and value in self.words):
             return value
         else:
@@ -52,16 +56,33 @@ class Option:
 
 
 ACTIVATIONS = ("sigmoid", "linear", "tanh", "relu", "hardlim", "sine")
+RADIAL_ACTIVATIONS = ("gaussian", "multiquadric")
 SCALES = ("auto", "global", "feature", "minmax", "center", "none")
 
 OPTIONS = {
-    "n_components": Option("--L", int, "Components to keep."),
-    "activation": Option("--activation", str, "The hidden nodes' function.", ACTIVATIONS),
+    "n_components": Option(
+        "--L",
+        int,
+        "Components or hidden nodes; for pca, also a share of the variance such as 0.95.",
+    ),
+    "activation": Option(
+        "--activation",
+        str,
+        "The hidden nodes' function. The last two are for classifiers and regressors.",
+        ACTIVATIONS + RADIAL_ACTIVATIONS,
+    ),
     "C": Option(
-        "--C", float, "Regularisation: β = (I/C + HᵀH)⁻¹HᵀX. Without it, the pseudo-inverse."
+        "--C",
+        float,
+        "Regularisation: β = (I/C + HᵀH)⁻¹HᵀT. Default: the pseudo-inverse for "
+        "auto-encoders, and otherwise chosen from the data.",
     ),
     "scale": Option("--scale", str, "How the columns are centred and scaled.", SCALES),
-    "orthonormal": Option("--orthonormal", bool, "Project onto an orthonormal basis of β's rows."),
+    "orthonormal": Option(
+        "--orthonormal",
+        bool,
+        "Project onto an orthonormal basis of β's rows; for rp, orthogonal weights.",
+    ),
     "density": Option(
         "--density",
         float,
@@ -69,6 +90,33 @@ OPTIONS = {
         words=("sqrt",),
         most=1,
     ),
+    "whiten": Option("--whiten", bool, "pca: give each component unit variance."),
+    "solver": Option(
+        "--solver",
+        str,
+        "nmf: coordinate descent, or the paper's multiplicative updates.",
+        ("hals", "mu"),
+    ),
+    "project": Option(
+        "--project", bool, "nmf: transform as the paper does, by XWᵀ, in place of the codes."
+    ),
+    "decoder": Option("--decoder", str, "tae: the output nodes' function.", ("linear", "sigmoid")),
+    "tol": Option(
+        "--tol",
+        float,
+        "Stop when a pass lowers the loss by less than this share.",
+        may_be_zero=True,
+    ),
+    "max_passes": Option("--max-passes", int, "Stop after this many passes."),
+    "class_weight": Option("--class-weight", str, "balanced, or a list such as cat=1,dog=5."),
+    "eta": Option(
+        "--eta", float, "SRP's η, added to the within-class scatter. Default: scaled to the data."
+    ),
+    "subset_size": Option(
+        "--subset-size", int, "Columns that each SRP output sees. Default: ⌊√d⌋."
+    ),
+    "m": Option("--m", int, "ssrp: a layer with n inputs has m⌊√n⌋ outputs. Default: 4, or ⌈√L⌉."),
+    "layers": Option("--layers", int, "ssrp: how many. Default: until the width settles."),
     "missing": Option(
         "--missing",
         str,
@@ -87,12 +135,23 @@ OPTIONS = {
     "scheduler": Option("--scheduler", str, "A dask scheduler's address, or its scheduler file."),
 }
 
-SOLVE_SETTINGS = ("n_components", "C", "orthonormal")  # these can change without another pass
+SOLVE_SETTINGS = (
+    "n_components",
+    "C",
+    "orthonormal",
+    "whiten",
+    "eta",
+    "project",
+)  # these can change without another pass
 
 
 @dataclass(eq=False, repr=False)
 class Settings:
     """A group of settings. Not frozen, because scikit-learn sets them as attributes."""
+
+    @classmethod
+    def option(cls, name: str, value: Any) -> Option:
+        return OPTIONS[name]
 
     @classmethod
     def of(cls, holder: Any) -> Self:
@@ -101,7 +160,7 @@ class Settings:
         for field in dataclasses.fields(cls):
             value = getattr(holder, field.name)
             if field.name in OPTIONS and not (value is None and field.default is None):
-                value = OPTIONS[field.name].checked(field.name, value)
+                value = cls.option(field.name, value).checked(field.name, value)
             values[field.name] = value
         return cls(**values)
 
@@ -122,7 +181,7 @@ class RunSettings(Settings):
 class MethodSettings(Settings):
     """What every method has."""
 
-    n_components: int = 100
+    n_components: Any = 100
     _: KW_ONLY
     scale: str = "auto"
     missing: str = "error"
@@ -135,15 +194,98 @@ class AutoencoderSettings(MethodSettings):
     C: float | None = None
     orthonormal: bool = False
 
+    @classmethod
+    def option(cls, name: str, value: Any) -> Option:
+        option = OPTIONS[name]  # radial functions of XA + b would learn almost nothing
+        return dataclasses.replace(option, choices=ACTIVATIONS) if name == "activation" else option
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SparseAutoencoderSettings(AutoencoderSettings):
     density: float | str = 1 / 3
 
 
+@dataclass(eq=False, repr=False)
+class PCASettings(MethodSettings):
+    n_components: int | float | None = None  # None: 100, or as many as the data has
+    _: KW_ONLY
+    whiten: bool = False
+
+    @classmethod
+    def option(cls, name: str, value: Any) -> Option:
+        is_share = name == "n_components" and isinstance(value, float) and 0 < value < 1
+        return dataclasses.replace(OPTIONS[name], kind=float) if is_share else OPTIONS[name]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ProjectionSettings(MethodSettings):
+    density: float | str = 1 / 3
+    orthonormal: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class IterativeSettings(MethodSettings):
+    n_components: int | None = None  # None: 100, or as many as the data has
+    _: KW_ONLY
+    tol: float = 2e-4
+    max_passes: int = 200
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NMFSettings(IterativeSettings):
+    solver: str = "hals"
+    project: bool = False
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TiedSettings(IterativeSettings):
+    decoder: str = "linear"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SRPSettings(MethodSettings):
+    eta: float | None = None
+    subset_size: int | None = None
+
+
+@dataclass(eq=False, repr=False)
+class StackedSettings(SRPSettings):
+    n_components: int | None = None  # the last layer's width; None: where the widths settle
+    _: KW_ONLY
+    m: int | None = None
+    layers: int | None = None
+
+
+@dataclass(eq=False, repr=False)
+class RegressorSettings(MethodSettings):
+    n_components: int = 1000
+    _: KW_ONLY
+    activation: str = "sigmoid"
+    C: float | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassifierSettings(RegressorSettings):
+    class_weight: str | dict | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PCELMSettings(ClassifierSettings, SRPSettings):
+    pass
+
+
 METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
     "selm": SparseAutoencoderSettings,
     "elm": AutoencoderSettings,
+    "pca": PCASettings,
+    "rp": ProjectionSettings,
+    "nmf": NMFSettings,
+    "tae": TiedSettings,
+    "srp": SRPSettings,
+    "ssrp": StackedSettings,
+    "elm-classifier": ClassifierSettings,
+    "elm-regressor": RegressorSettings,
+    "pc-elm": PCELMSettings,
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamelm
-from streamelm.estimators.classes import ESTIMATORS
+from streamelm.estimators.stored import ESTIMATORS
 from support import relative_error, store, table
 
 methods = pytest.mark.parametrize("kind", ESTIMATORS.values(), ids=ESTIMATORS)

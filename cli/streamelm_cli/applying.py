@@ -23,9 +23,9 @@ def _command(action: str, text: str) -> click.Command:
         from streamelm.jobs.applying import Mapping
         from streamelm.model_file import read_model
 
-        mapping = Mapping(read_model(model), action)
+        mapping = Mapping(read_model(model), "scores" if chosen.get("scores") else action)
         source = options.source(
-            data, chosen, None if action == "inverse" else mapping.model.tally.layout
+            data, chosen, None if action == "inverse" else mapping.model.tally.input_layout
         )
         output = Output(chosen["output"], chosen["force"], [model, *source.locations])
         with options.engine(chosen) as engine:
@@ -64,5 +64,8 @@ COMMANDS = [
     _command("transform", "Reduce the rows of DATA."),
     _command("inverse", "Take reduced rows back to the input's shape and units."),
     _command("reconstruct", "Pass DATA through the auto-encoder, which also removes noise."),
+    click.option(
+        "--scores", is_flag=True, help="Write a score for each class in place of the class."
+    )(_command("predict", "Predict the class or the targets of each row of DATA.")),
     convert,
 ]

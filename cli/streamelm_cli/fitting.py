@@ -7,11 +7,15 @@ from typing import Any
 
 import click
 
-from streamelm.settings import METHOD_SETTINGS, SOLVE_SETTINGS, method_settings
+from streamelm.settings import METHOD_SETTINGS, OPTIONS, SOLVE_SETTINGS, method_settings
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
-_BRIEF = ("row_shape", "seed", "C", "orthonormal", "density", "missing")  # left to `info`
+_BRIEF = (
+    "row_shape",
+    *(set(OPTIONS) - {"scale", "activation", "C", "eta"}),
+    "seed",
+)  # left to `info`
 
 
 def _checkpoint_folder(output: Any, chosen: dict[str, Any]) -> str | None:
@@ -58,6 +62,11 @@ _checkpoints = options.together(
 @click.option(
     "--encoder-from", metavar="MODEL", help="Use this model's encoder, for a later merge."
 )
+@click.option(
+    "--reducer",
+    metavar="MODEL",
+    help="Put this fitted reducer in front of a classifier or regressor.",
+)
 @options.output("The model. Default: ./<data stem>.<method>.npz.", required=False)
 @options.reading
 @options.running
@@ -79,7 +88,9 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
         like = fitting.with_settings(like, changes)
         method, settings = like.method, like.settings
     fitter = METHODS[str(method)](settings)
-    source = options.source(data, chosen, like.layout if encoder_from else None)
+    reducer = read_model(chosen["reducer"]) if chosen["reducer"] else None
+    front = like if encoder_from else reducer.tally if reducer else None
+    source = options.source(data, chosen, front and front.input_layout)
     if chosen["dry_run"]:
         with options.engine(chosen) as engine:
             return show(fitting.dry_run(fitter, source, engine), chosen["as_json"])
@@ -87,11 +98,11 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
     def make(engine: Any) -> Any:
         if encoder_from:
             return fitting.drift_noted(fitting.fit_like(like, source, engine))
-        return fitting.fit(fitter, source, engine)
+        return fitting.fit(fitter, source, engine, reducer)
 
     named = data[0] if os.path.exists(data[0]) else source.locations[0]
     chosen["output"] = chosen["output"] or f"{stem(named)}.{method}.npz"
-    inputs = [*source.locations, *filter(None, [encoder_from])]
+    inputs = [*source.locations, *filter(None, [encoder_from, chosen["reducer"]])]
     return _make_model(started, inputs, chosen, make)
 
 
@@ -110,7 +121,7 @@ def update(model: str, data: tuple[str, ...], **chosen: Any) -> None:
     from streamelm.model_file import read_model
 
     tally = read_model(model).tally
-    source = options.source(data, chosen, tally.layout)
+    source = options.source(data, chosen, tally.input_layout)
     inputs = [model, *source.locations]
     _make_model(
         started,

@@ -81,8 +81,41 @@ class Products:
         return {"gram": self.gram, "cross": self.cross, "left_sum": self.left_sum}
 
 
+class SubsetProducts:
+    """Adds up XᵀX within each row of `subsets`, as packed upper triangles."""
+
+    def __init__(self, subsets: np.ndarray, width: int, arithmetic: "Arithmetic") -> None:
+        xp, (count, size) = arithmetic.xp, subsets.shape
+        self.subsets = xp.asarray(subsets)
+        self._upper = tuple(xp.asarray(index) for index in np.triu_indices(size))
+        self.packed = xp.zeros((count, size * (size + 1) // 2))
+        # One product of all columns is faster than gathering them, while it is small.
+        is_narrow = width <= 2048 and width**2 <= 16 * count * size**2
+        self._whole = arithmetic.products(width) if is_narrow else None
+
+    def add(self, block: Block) -> None:
+        if self._whole:
+            return self._whole.add(block)
+        by_column = block.values.T.copy()
+        step = max(1, (1 << 18) // (self.subsets.shape[1] * by_column.shape[1]))
+        for start in range(0, len(self.subsets), step):
+            gathered = by_column[self.subsets[start : start + step]]
+            products = gathered @ gathered.transpose(0, 2, 1)
+            self.packed[start : start + step] += products[:, self._upper[0], self._upper[1]]
+        return None
+
+    def sums(self) -> Any:
+        if self._whole:  # subsets are sorted, so their upper triangles lie in the whole's
+            rows, columns = (self.subsets[:, index] for index in self._upper)
+            self.packed += self._whole.sums()["gram"][rows, columns]
+            self._whole = None
+        return self.packed
+
+
 class Arithmetic:
     """Block products for one task. What its objects return is valid until their next call."""
+
+    xp: Any = np  # the array library
 
     def __init__(self, dtype: Any, threads: int = 1) -> None:
         self.dtype, self.threads = np.dtype(dtype), threads
@@ -113,5 +146,16 @@ class Arithmetic:
 
         return project
 
-    def products(self, left_width: int, right_width: int = 0) -> Products:
-        return Products(left_width, right_width)
+    def products(
+        self, left_width: int, right_width: int = 0, *, may_round: bool = True
+    ) -> Products:
+        return Products(left_width, right_width, self.xp)
+
+    def subset_products(self, subsets: np.ndarray, width: int) -> "SubsetProducts":
+        return SubsetProducts(subsets, width, self)
+
+    def nonnegative_codes(self, gram: np.ndarray, cross: Any, sweeps: int, tolerance: float) -> Any:
+        """For each row c of `cross`, the a ≥ 0 that minimises a·gram·a − 2 a·c."""
+        from streamelm.compute.nonnegative import nonnegative_least_squares
+
+        return nonnegative_least_squares(gram, cross, sweeps, tolerance)

@@ -9,7 +9,7 @@ from streamelm.compute import packing
 from streamelm.compute.blas import Block, Products
 from streamelm.compute.buffers import Buffers, aligned_zeros
 from streamelm.compute.compiled import CompiledArithmetic
-from streamelm.compute.frame import Affine, row_times
+from streamelm.compute.frame import Affine, Frame, row_times
 from streamelm.compute.threads import in_threads
 from streamelm.compute.tiles import DEPTH, PANEL, TILES, UNROLL, multiplier
 
@@ -43,8 +43,12 @@ class IntegerArithmetic(CompiledArithmetic):
             return TernaryProjection(affine, self)
         return super().projection(affine)
 
-    def products(self, left_width: int, right_width: int = 0) -> Products:
-        return IntegerProducts(left_width, right_width, self)
+    def products(
+        self, left_width: int, right_width: int = 0, *, may_round: bool = True
+    ) -> Products:
+        if may_round:
+            return IntegerProducts(left_width, right_width, self)
+        return super().products(left_width, right_width)
 
 
 class TernaryProjection:
@@ -117,6 +121,7 @@ class IntegerProducts(Products):
         self.gram = self._padded_gram[:left_width, :left_width]
         self.cross = self._padded_cross[:left_width, :right_width]
         self.left_sum = np.zeros(left_width)
+        self._byte_rows = 0
 
     def _rounded(self, name: str, block: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The block's panels, what 1 stands for in each column, and the rounded columns' sums."""
@@ -141,8 +146,39 @@ class IntegerProducts(Products):
         narrow.view(run)[..., 0] = panels.view(run).transpose(0, 2, 1)
         return narrow.reshape(-1, depth, height)
 
+    def _add_bytes(self, block: Any) -> None:
+        """Exactly, as unsigned u times signed u − 128. `sums` brings the result into the frame."""
+        (rows, width), frame = block.raw.shape, block.frame
+        offset = 128 if block.raw.dtype == np.int8 else 0
+        shape = (-(-width // PANEL), _round_up(-(-rows // 4), UNROLL), PANEL)
+        panels, ones = self._buffers.get("left", shape, np.int32), np.ones(shape[0] * PANEL)
+        packing.pack_bytes(block.contiguous.view(np.uint8), width, offset, panels.view(np.uint32))
+        narrow = self._as_left(panels)
+        panels ^= np.int32(-0x7F7F7F80)  # 0x80 in every byte; a row of padding is 0 on the left
+        operands = narrow, ones, panels, ones, self._padded_gram, self.gram.shape
+        self._arithmetic.multiply(*operands, as_bytes=True, upper=True)
+        self.left_sum += block.moments.total
+        self._byte_rows += rows
+        self._byte_frame = Frame(frame.shift + offset, frame.unit)
+
+    def sums(self) -> dict[str, np.ndarray]:
+        if rows := self._byte_rows:
+            shift, unit, self._byte_rows = self._byte_frame.shift, self._byte_frame.unit, 0
+            centred = self.left_sum * unit
+            total = np.rint(centred + rows * shift)
+            for start in range(0, len(shift), PANEL):  # in strips, to bound the temporaries
+                own = slice(start, start + PANEL)
+                strip = self.gram[own, start:]
+                strip += np.outer(total[own], 128 - shift[start:]) - np.outer(
+                    shift[own], centred[start:]
+                )
+                strip /= np.outer(unit[own], unit[start:])
+        return super().sums()
+
     def add(self, left: Block, right: Block | None = None) -> None:
         multiply = self._arithmetic.multiply
+        if right is None and left.raw.dtype.itemsize == 1 and self._arithmetic.tile.has_vnni:
+            return self._add_bytes(left)
         panels, steps, totals = self._rounded("left", left)
         self.left_sum += totals
         narrow = self._as_left(panels)
@@ -150,3 +186,4 @@ class IntegerProducts(Products):
         if right is not None:
             panels, right_steps, _ = self._rounded("right", right)
             multiply(narrow, steps, panels, right_steps, self._padded_cross, self.cross.shape)
+        return None

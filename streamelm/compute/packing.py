@@ -14,7 +14,7 @@ from streamelm.compute.jit import Kernel
 
 
 @intrinsic
-def _use_widest_vectors(_: Any) -> Any:
+def use_widest_vectors(_: Any) -> Any:
     """Let LLVM vectorise the calling kernel at 512 bits, which it avoids on Intel by default."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -36,7 +36,7 @@ def _like(_: Any, value: Any, array: Any) -> Any:
 
 @Kernel
 def standardize(raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
-    _use_widest_vectors()
+    use_widest_vectors()
     for i in range(len(raw)):
         row, values = raw[i], out[i]
         for k in range(len(shift)):
@@ -55,7 +55,7 @@ def measure(
     row_squares: np.ndarray,
 ) -> None:
     """Add up each column, its squares and each row's squares, and widen the stored extremes."""
-    _use_widest_vectors()
+    use_widest_vectors()
     rows = len(raw)
     for i in range(0, rows - 3, 4):  # four rows share each load and store of the sums
         a, b, c, d = raw[i], raw[i + 1], raw[i + 2], raw[i + 3]
@@ -85,7 +85,7 @@ def round_rows(
     raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.ndarray, steps: np.ndarray
 ) -> None:
     """Round each row so that its peak is 32,767; `steps` gets what 1 then stands for."""
-    _use_widest_vectors()
+    use_widest_vectors()
     rows, width = len(raw), len(shift)
     values = np.empty(width, np.float32)
     bits = values.view(np.int32)  # magnitudes order as integers do, and that maximum vectorises
@@ -107,7 +107,7 @@ def round_columns(
     raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.ndarray, totals: np.ndarray
 ) -> None:
     """Round into panels whose words pair two rows, and add the rounded columns to `totals`."""
-    _use_widest_vectors()
+    use_widest_vectors()
     rows, width = len(raw), len(shift)
     panels, depth, lanes = out.shape
     words = np.zeros(panels * lanes, np.int32)
@@ -124,6 +124,24 @@ def round_columns(
             words[:] = 0
         for panel in range(panels):
             source, target = words[panel * lanes :], out[panel, pair]
+            for k in range(lanes):
+                target[k] = source[k]
+
+
+@Kernel
+def pack_bytes(raw: np.ndarray, width: int, flip: int, out: np.ndarray) -> None:
+    """Into panels whose words hold a column's bytes from four rows, each XORed with `flip`."""
+    use_widest_vectors()
+    panels, depth, lanes = out.shape
+    words = np.zeros(panels * lanes, np.uint32)
+    for quad in range(depth):
+        words[:] = 0
+        for place in range(min(4, len(raw) - 4 * quad)):
+            row, shift, mask = raw[4 * quad + place], np.uint32(8 * place), np.uint8(flip)
+            for k in range(width):
+                words[k] |= np.uint32(np.uint32(row[k] ^ mask) << shift)
+        for panel in range(panels):
+            source, target = words[panel * lanes :], out[panel, quad]
             for k in range(lanes):
                 target[k] = source[k]
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from streamelm.compute import sparse_kernels
-from streamelm.compute.blas import Block, BlockMoments, Products
+from streamelm.compute.blas import Block, BlockMoments, Products, SubsetProducts
 from streamelm.compute.buffers import Buffers, aligned_zeros
 from streamelm.compute.compiled import CompiledArithmetic
 from streamelm.compute.frame import Affine, Frame, row_times
@@ -130,6 +130,23 @@ class SparseProducts(Products):
         return super().sums()
 
 
+class SparseSubsetProducts(SubsetProducts):
+    def __init__(self, subsets: np.ndarray, width: int, arithmetic: CompiledArithmetic) -> None:
+        super().__init__(subsets, width, arithmetic)
+        places = subsets.ravel(), np.arange(subsets.size)
+        self._slots = scipy.sparse.csr_array((np.ones(subsets.size), places), (width, subsets.size))
+
+    def add(self, block: Block) -> None:
+        if not isinstance(block, SparseBlock) or block.frame.shift.any():
+            return super().add(block)
+        rows = block.raw.astype(float)
+        rows.data /= block.frame.unit[rows.indices]
+        spread = rows @ self._slots
+        spread.sort_indices()
+        size = self.subsets.shape[1]
+        return sparse_kernels.add_subset_pairs(*_parts(spread, float), size, self.packed)
+
+
 class SparseArithmetic(CompiledArithmetic):
     def block(self, raw: Any, frame: Frame) -> Block:
         return (
@@ -153,5 +170,10 @@ class SparseArithmetic(CompiledArithmetic):
 
         return project
 
-    def products(self, left_width: int, right_width: int = 0) -> Products:
+    def products(
+        self, left_width: int, right_width: int = 0, *, may_round: bool = True
+    ) -> Products:
         return SparseProducts(left_width, right_width)
+
+    def subset_products(self, subsets: np.ndarray, width: int) -> SubsetProducts:
+        return SparseSubsetProducts(subsets, width, self)

@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamelm.compute.jit import Kernel
+from streamelm.compute.packing import use_widest_vectors
 
 I32 = ir.IntType(32)
 
@@ -90,6 +91,54 @@ def sparse_times_dense(lanes: int) -> Callable[..., None]:
                     _add_weighted_rows(lanes, (start, stop, first), indices, data, dense, out[row])
 
     return Kernel(add_product)
+
+
+@Kernel
+def add_subset_pairs(
+    indptr: np.ndarray, slots: np.ndarray, data: np.ndarray, size: int, out: np.ndarray
+) -> None:
+    """Add each row's products within each subset to its packed upper triangle.
+
+    A row's `slots` are sorted, and each is subset × size + the place in the subset.
+    """
+    for row in range(len(indptr) - 1):
+        for i in range(indptr[row], indptr[row + 1]):
+            subset, place = divmod(slots[i], size)
+            first = place * (2 * size - place - 1) // 2 - subset * size
+            for j in range(i, indptr[row + 1]):
+                if slots[j] >= (subset + 1) * size:
+                    break
+                out[subset, first + slots[j]] += data[i] * data[j]
+
+
+@Kernel
+def descend_coordinates(
+    couplings: np.ndarray, targets: np.ndarray, codes: np.ndarray, sweeps: int, tolerance: float
+) -> None:
+    """Gauss–Seidel under codes ≥ 0: codes[j] = max(0, targets[j] + couplings[j] @ codes).
+
+    Arrays are [tile, coordinate, lane], so that each step serves the 128 problems of a tile.
+    """
+    use_widest_vectors()
+    count = len(couplings)
+    everyone, trial = np.arange(count).astype(np.int32), np.empty(128, codes.dtype)
+    moved, largest = np.empty(128, codes.dtype), np.empty(128, codes.dtype)
+    for tile in range(len(codes)):
+        held = codes[tile]
+        for _ in range(sweeps):
+            moved[:] = largest[:] = 0
+            for j in range(count):
+                own, wanted = held[j], targets[tile, j]
+                for lane in range(len(trial)):
+                    trial[lane] = wanted[lane]
+                _add_weighted_rows(128, (0, count, 0), everyone, couplings[j], held, trial)
+                for lane in range(len(trial)):
+                    value = max(trial[lane], trial[lane] - trial[lane])
+                    moved[lane] = max(moved[lane], abs(value - own[lane]))
+                    largest[lane] = max(largest[lane], value)
+                    own[lane] = value
+            if (moved <= tolerance * largest).all():
+                break
 
 
 @Kernel

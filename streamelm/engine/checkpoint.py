@@ -38,6 +38,8 @@ def digest(*values: Any) -> str:
         if isinstance(value, np.ndarray):
             state.update(f"{value.dtype}{value.shape}".encode())
             state.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif hasattr(value, "indptr"):
+            state.update(digest(value.shape, value.indptr, value.indices, value.data).encode())
         elif dataclasses.is_dataclass(value):
             fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
             state.update(digest(type(value).__name__, *fields).encode())

@@ -16,7 +16,7 @@ from streamelm.engine import cluster, sampling
 from streamelm.engine.checkpoint import Checkpoints, PassCheckpoint, digest
 from streamelm.engine.local import Deliver, run_locally
 from streamelm.engine.machine import local_capacity
-from streamelm.engine.plan import Capacity, Cost, Plan, is_small, make_plan
+from streamelm.engine.plan import Capacity, Cost, OverBudgetError, Plan, is_small, make_plan
 from streamelm.engine.progress import progress_bar
 from streamelm.engine.reading import Batch, checked, read_blocks
 from streamelm.engine.sums import Sums, add_into
@@ -35,7 +35,7 @@ def _version(source: Source) -> list[Any]:
         source.inventory().version,
         source.layout,
         source.drops_rows,
-        getattr(source, "fill", None),
+        source.identity,
     ]
     return [*version, source.labels and (source.labels.names, *_version(source.labels.source))]
 
@@ -97,6 +97,17 @@ class Engine:
     def _choice(self, source: Source, cost: Cost, plan: Plan, precision: str) -> ArithmeticChoice:
         in_numpy = is_small(source, cost) or not cost.needs_kernels
         return ArithmeticChoice(precision, plan.threads, in_numpy, source.is_sparse)
+
+    def fits(self, source: Source, cost: Cost) -> bool:
+        try:
+            return bool(self.plan(source, cost))
+        except OverBudgetError:
+            return False
+
+    def report(self, text: str) -> None:
+        """A line of progress from an iterative method."""
+        if self.settings.progress:
+            logger.info(text)
 
     def sample(self, source: Source, cost: Cost, seed: int, *, checks: bool = True) -> Batch:
         """The rows of `sampling.sample_runs`, for a pass that will cost `cost`."""

@@ -20,6 +20,10 @@ BYTES_PER_SECOND = 1e9
 SHORTEST_PARTITION = 0.2  # seconds
 
 
+class OverBudgetError(StreamelmError):
+    """No plan fits in the memory allowed."""
+
+
 @dataclass(frozen=True)
 class Cost:
     """What a step takes."""
@@ -135,7 +139,7 @@ def make_plan(
                     threads = max(1, capacity.cores // tasks)
                     return Plan(block_rows, slab_rows, partitions, tasks, threads, window, peak)
         if slab_rows <= block_rows:
-            raise StreamelmError(
+            raise OverBudgetError(
                 f"This job needs {format_bytes(peak)} of memory and may use "
                 f"{format_bytes(capacity.memory)}; allow that much with --memory, or lower --L."
             )

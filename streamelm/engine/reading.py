@@ -40,7 +40,14 @@ def _places(values: Any, test: Any) -> tuple[np.ndarray, np.ndarray]:
 def checked(source: Source, batch: Batch) -> Batch:
     """`batch`, less the rows with NaN if the source drops those. Any other gap is an error."""
     values = batch.values
-    if is_finite(values if isinstance(values, np.ndarray) else values.data):
+    stored = values if isinstance(values, np.ndarray) else values.data
+    if source.refuses_negatives and stored.dtype.kind != "u" and (stored < 0).any():
+        rows, columns = _places(values, lambda part: part < 0)
+        raise StreamelmError(
+            f"Negative values in data cannot be factored: {source.name} has one at "
+            f"{source.place(batch.rows[rows[0]], columns[0])}. Use --scale minmax."
+        )
+    if is_finite(stored):
         return batch
     for row, column in zip(*_places(values, np.isinf), strict=True):
         place = source.place(batch.rows[row], column)

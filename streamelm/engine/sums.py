@@ -9,7 +9,7 @@ def add_into(total: Sums, more: Sums) -> Sums:
     """Join `more` into `total`, which takes over the arrays that it lacks.
 
     Arrays add up, except that those named min_… and max_… keep their extremes, and of two named
-    top_… the one with the larger first element stays.
+    top_… the one with the larger first element stays. Those named stack_… are rows that are kept.
     """
     for name, array in more.items():
         if name not in total:
@@ -20,6 +20,8 @@ def add_into(total: Sums, more: Sums) -> Sums:
             np.maximum(total[name], array, out=total[name])
         elif name.startswith("top_"):
             total[name] = array if array[0] > total[name][0] else total[name]
+        elif name.startswith("stack_"):
+            total[name] = np.concatenate([total[name], array])
         else:
             total[name] += array
     return total

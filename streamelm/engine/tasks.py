@@ -77,7 +77,8 @@ class SumTask(Task):
     step: SumStep
 
     def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums:
-        return self.step(self.batches(rows, cut(rows, self.block_rows), tick), arithmetic)
+        sums = self.step(self.batches(rows, cut(rows, self.block_rows), tick), arithmetic)
+        return {name: arithmetic.get(array) for name, array in sums.items()}
 
 
 @dataclass(frozen=True)
@@ -120,3 +121,19 @@ def map_into(
     out[:] = np.nan if out.dtype.kind == "f" else np.zeros((), out.dtype)
     if len(kept.rows):
         out[np.asarray(kept.rows) - whole.rows[0]] = apply(kept.values)
+
+
+def mapped_rows(
+    source: Source,
+    rows: range,
+    block_rows: int,
+    slab_rows: int,
+    apply: Callable[[Any], np.ndarray],
+    width: int,
+    dtype: np.dtype,
+) -> Iterator[np.ndarray]:
+    """A new array of results for each block."""
+    for batch in read_blocks(source, rows, cut(rows, block_rows), slab_rows):
+        out = np.empty((len(batch.rows), width), dtype)
+        map_into(out, apply, batch, checked(source, batch))
+        yield out

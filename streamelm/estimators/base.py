@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 
+from streamelm.encoder import Layer
 from streamelm.engine.engine import Engine
 from streamelm.engine.reading import is_finite
 from streamelm.engine.sampling import sample_size
@@ -21,10 +23,11 @@ from streamelm.io.dask_source import DaskSource
 from streamelm.io.grid import GridSource
 from streamelm.io.opening import concatenated
 from streamelm.io.outputs import Output
-from streamelm.io.source import Elsewhere, Source
+from streamelm.io.source import Elsewhere, Layout, Source
 from streamelm.jobs import fitting
+from streamelm.jobs.matching import labelled_for
 from streamelm.methods.base import Method
-from streamelm.methods.table import METHODS
+from streamelm.methods.table import METHODS, method_of
 from streamelm.model import Model, Tally
 from streamelm.model_file import is_model, write_model
 from streamelm.settings import METHOD_SETTINGS, RunSettings, method_settings
@@ -83,17 +86,21 @@ class Estimator(RunSettings, BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
 
-    def fit(self, X: Any, y: Any = None, *, encoder_from: "Estimator | None" = None) -> Self:
+    def _labelled(self, X: Any, y: Any, like: Layout | None) -> Source:
+        """A reducer ignores y, unless it names a column to keep out of the data."""
+        return as_source(X, y if isinstance(y, str) else None, like)
+
+    def fit(self, X: Any, y: Any = None, *, encoder_from: Any = None, reducer: Any = None) -> Self:
         """Fit to an array, a path or anything else that `streamelm.open_data` takes.
 
-        With `encoder_from`, use that model's encoder, so that the two can be merged.
+        With `encoder_from`, use that model's encoder, so that the two can be merged. A classifier
+        or regressor puts a fitted `reducer` in front of itself, and keeps it.
         """
-        like = encoder_from and encoder_from._fitted.tally.layout
-        method = self._method()
-        source = as_source(X, y if method.uses_labels or isinstance(y, str) else None, like)
+        front = encoder_from or reducer
+        method, source = self._method(), self._labelled(X, y, front and front._fitted.layout)
         with Engine(self) as engine:
             if encoder_from is None:
-                tally = fitting.fit(method, source, engine)
+                tally = fitting.fit(method, source, engine, reducer and reducer._fitted.model)
             else:
                 other = fitting.same_method(encoder_from._fitted.tally, self.method)
                 tally = fitting.fit_like(self._with_own_settings(other), source, engine)
@@ -101,15 +108,16 @@ class Estimator(RunSettings, BaseEstimator):
         self._warn_of(tally)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    @available_if(lambda self: METHODS[self.method].is_additive)
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Add rows. The solve waits until a result is asked for.
 
         Until a sample's worth (4,096 rows) has come, the rows are kept and the encoder follows
-        them; then it is frozen.
+        them; then it is frozen. `classes` is not needed: a class may first appear at any time.
         """
         is_fitted, method = self.__sklearn_is_fitted__(), self._method()
-        like = self._state.like.layout if is_fitted else None
-        source = as_source(X, y if method.uses_labels or isinstance(y, str) else None, like)
+        like = self._state.layout if is_fitted else None
+        source = self._labelled(X, y, like)
         if is_fitted:
             self._check_width(source)
         kept = self._state.kept_rows if is_fitted else []
@@ -117,9 +125,9 @@ class Estimator(RunSettings, BaseEstimator):
             if is_fitted and not kept:
                 tally = fitting.update(self._with_own_settings(self._state.tally), source, engine)
             elif (whole := concatenated([*kept, source])).rows >= sample_size(source):
-                tally = fitting.fit(method, whole, engine)
+                tally = fitting.fit(method, whole, engine, is_partial=True)
             else:
-                method.cost(whole)
+                method.cost(labelled_for(method, whole))
                 state = Fitted((method, [*kept, copy := _copied(source, method)]), self)
                 values = copy.read(0, copy.rows)
                 if not is_finite(values.data if copy.is_sparse else values):
@@ -144,11 +152,22 @@ class Estimator(RunSettings, BaseEstimator):
         """What `streamelm info` prints."""
         return self._fitted.model.summary()
 
+    def _array(self, name: str) -> Any:
+        return self._part(self._fitted.model.arrays, name)
+
+    def _figure(self, name: str) -> Any:
+        return self._part(self._fitted.model.figures, name)
+
+    def _part(self, parts: dict[str, Any], name: str) -> Any:
+        if name not in parts:
+            raise AttributeError(f"{type(self).__name__} has no {name}.")
+        return parts[name]
+
     def _apply(self, action: str, X: Any, out: PathLike | None, overwrite: bool) -> Any:
         mapping = self._fitted.mapping(action)
         if out is None and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
             return mapping.few_rows(X, self.precision)
-        source = as_source(X, like=None if action == "inverse" else self._fitted.like.layout)
+        source = as_source(X, like=None if action == "inverse" else self._fitted.layout)
         if action != "inverse":
             self._check_width(source)
         if out is None and isinstance(getattr(source, "inner", source), DaskSource):
@@ -162,11 +181,11 @@ class Estimator(RunSettings, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.like.layout.full_width
+        return self._fitted.layout.full_width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        layout = self._fitted.like.layout
+        layout = self._fitted.layout
         if not layout.columns or len(layout.columns) != layout.full_width:
             raise AttributeError("The model was fitted on columns without names.")
         return np.array(layout.columns, object)
@@ -178,15 +197,15 @@ class Estimator(RunSettings, BaseEstimator):
 
     @property
     def n_samples_seen_(self) -> int:
-        return self._fitted.like.rows
+        return self._fitted.tally.rows
 
     @property
     def mean_(self) -> np.ndarray:
-        return self._fitted.model.arrays["mean"]
+        return self._array("mean")
 
     @property
     def scale_(self) -> np.ndarray:
-        return self._fitted.model.arrays["scale"]
+        return self._array("scale")
 
 
 def _copied(source: Source, method: Method) -> Source:
@@ -212,6 +231,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """The reduced rows. `out` names a zarr array, or a .npy file by its suffix."""
         return self._apply("transform", X, out, overwrite)
 
+    @available_if(lambda self: self.method != "ssrp")
     def inverse_transform(
         self, X: Any, *, out: PathLike | None = None, overwrite: bool = False
     ) -> Any:
@@ -219,17 +239,26 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self._apply("inverse", X, out, overwrite)
 
     @property
-    def components_(self) -> np.ndarray:
-        return self._fitted.model.arrays["components"]
+    def components_(self) -> Any:
+        return self._array("components")
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return self._fitted.mapping("transform").step.width
 
     @property
     def nmse_(self) -> float:
-        return self._fitted.model.figures["nmse"]
+        return self._figure("nmse")
 
     @property
     def explained_(self) -> float:
-        return self._fitted.model.figures["explained"]
+        return self._figure("explained")
+
+
+@dataclass(eq=False, repr=False)
+class HasEncoder(Estimator):
+    @property
+    def encoder_(self) -> Layer | None:
+        """H = g((x − mean) / scale @ weights + bias); None where there is no hidden layer."""
+        tally = self._fitted.tally
+        return method_of(tally).encoder(tally)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from streamelm.engine.engine import Engine
 from streamelm.io.opening import concatenated
-from streamelm.io.source import Source
+from streamelm.io.source import Layout, Source
 from streamelm.jobs import fitting
 from streamelm.jobs.applying import Mapping
 from streamelm.methods.base import Method
@@ -27,16 +27,17 @@ class Fitted:
         return self._start[1] if isinstance(self._start, tuple) else []
 
     @property
-    def like(self) -> Source | Tally:
-        """Something that knows the layout and the count of rows, at no cost."""
-        return concatenated(self.kept_rows) if self.kept_rows else self.tally
+    def layout(self) -> Layout:
+        return self.kept_rows[0].layout if self.kept_rows else self.tally.input_layout
 
     @cached_property
     def tally(self) -> Tally:
         if not isinstance(self._start, tuple):
             return self._start.tally if isinstance(self._start, Model) else self._start
         with Engine(self._run) as engine:
-            return fitting.fit(self._start[0], concatenated(self.kept_rows), engine)
+            return fitting.fit(
+                self._start[0], concatenated(self.kept_rows), engine, is_partial=True
+            )
 
     @cached_property
     def model(self) -> Model:

@@ -4,11 +4,18 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from streamelm.estimators import reducers, supervised
 from streamelm.estimators.base import Estimator, PathLike
-from streamelm.estimators.classes import ESTIMATORS
 from streamelm.jobs import fitting
 from streamelm.model import Model, Tally
 from streamelm.model_file import read_model
+
+ESTIMATORS: dict[str, Any] = {
+    vars(kind)["method"]: kind
+    for module in (reducers, supervised)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and "method" in vars(kind)
+}
 
 
 def _estimator(start: Model | Tally) -> Any:

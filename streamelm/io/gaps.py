@@ -27,6 +27,10 @@ class Completed(Wrapper):
         if fill is not None and self.dtype == np.float16:
             self.dtype = np.dtype(np.float32)
 
+    @property
+    def identity(self) -> Any:
+        return self.fill, self.inner.identity
+
     def convert(self, values: Any) -> Any:
         left_out = self.layout.left_out
         if self.checks and len(left_out):

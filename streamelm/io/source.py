@@ -77,6 +77,7 @@ class Source(ABC):
     is_remote: bool = False
     is_in_memory: bool = False
     drops_rows: bool = False  # whether a row with NaN is passed over, not refused
+    refuses_negatives: bool = False
     is_strict: bool = False  # whether an absent chunk is refused
     labels: Labels | None = None
     unused_columns: tuple[str, ...] = ()
@@ -102,6 +103,11 @@ class Source(ABC):
     @property
     def row_bytes(self) -> int:
         return self.row_cells * (self.dtype.itemsize + 4 * self.is_sparse)
+
+    @property
+    def identity(self) -> Any:
+        """Whatever, beside its files and its layout, decides the values."""
+        return None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Any:
@@ -192,7 +198,15 @@ class Elsewhere(Source):
     _start: int
 
     def __init__(self, like: Source) -> None:
-        for name in ("name", "layout", "dtype", "values_per_row", "drops_rows", "labels"):
+        for name in (
+            "name",
+            "layout",
+            "dtype",
+            "values_per_row",
+            "drops_rows",
+            "refuses_negatives",
+            "labels",
+        ):
             setattr(self, name, getattr(like, name))
 
     def holding(self, values: Any, start: int) -> "Elsewhere":

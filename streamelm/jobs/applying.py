@@ -11,35 +11,31 @@ from streamelm.compute.blas import Arithmetic
 from streamelm.compute.threads import blas_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import block_rows_for
-from streamelm.engine.reading import checked, read_blocks
-from streamelm.engine.tasks import map_into
+from streamelm.engine.tasks import mapped_rows
 from streamelm.errors import StreamelmError
 from streamelm.io.outputs import Output
 from streamelm.io.sinks import memory_sink, open_sink
-from streamelm.io.source import Elsewhere, Layout, Source, cut
+from streamelm.io.source import Elsewhere, Layout, Source
 from streamelm.jobs.matching import matched, stored_chunks_note, without_labels
 from streamelm.jobs.missing import completed
+from streamelm.methods.reduced import Reduced
 from streamelm.methods.table import method_of
 from streamelm.model import Model
 
 logger = logging.getLogger("streamelm")
 
 
-def _map_dask_chunk(values: np.ndarray, job: tuple[Any, Elsewhere], block_info: Any) -> np.ndarray:
-    (step, source), (start, stop) = job, block_info[0]["array-location"][0]
-    dtype, rows = block_info[None]["dtype"], range(start, stop)
-    result = np.empty((len(rows), step.width), dtype)
-    blocks = cut(rows, block_rows_for(step.cost(source)))
+def _map_dask_chunk(
+    values: np.ndarray, job: tuple[list[Any], Elsewhere, Any], block_info: Any
+) -> np.ndarray:
+    (steps, source, precision), (start, stop) = job, block_info[0]["array-location"][0]
+    dtype, rows, held = block_info[None]["dtype"], range(start, stop), source.holding(values, start)
+    *fronts, step = steps
+    reduced: Source = Reduced(held, fronts[0]) if fronts else held
     with blas_threads(1):
-        apply = step.bind(Arithmetic(dtype))
-        for batch in read_blocks(source.holding(values, start), rows, blocks, max(1, len(rows))):
-            map_into(
-                result[batch.rows[0] - start :][: len(batch.rows)],
-                apply,
-                batch,
-                checked(source, batch),
-            )
-    return result
+        apply, block_rows = step.bind(Arithmetic(precision)), block_rows_for(step.cost(reduced))
+        blocks = mapped_rows(reduced, rows, block_rows, max(1, len(rows)), apply, step.width, dtype)
+        return np.concatenate([np.empty((0, step.width), dtype), *blocks])
 
 
 class Mapping:
@@ -53,17 +49,22 @@ class Mapping:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_bound": {}}
 
-    def dtype_for(self, dtype: Any, precision: str) -> np.dtype:
+    def _working_dtype(self, dtype: Any, precision: str) -> np.dtype:
         """float32, unless the input or the user asks for more."""
         if precision == "auto":
             return np.result_type(dtype, np.float32)
         return np.dtype(np.float64 if precision == "double" else np.float32)
+
+    def _result_dtype(self, source: Source, working: np.dtype) -> np.dtype:
+        dtype = getattr(self.step, "dtype", working)  # a row that is passed over needs a NaN
+        return np.dtype(np.float64) if source.drops_rows and dtype.kind in "biu" else dtype
 
     def takes_at_once(self, values: Any) -> bool:
         """Whether `few_rows` can have these values as they are."""
         layout = self.model.tally.layout
         return (
             self.action == "transform"
+            and self.model.tally.method != "nmf"  # which must look for negative values
             and type(values) is np.ndarray
             and values.shape[1:] == (layout.width,) == (layout.full_width,)
             and values.size > 0
@@ -72,7 +73,7 @@ class Mapping:
 
     def few_rows(self, values: np.ndarray, precision: str) -> np.ndarray:
         """For checked rows that are too few to be worth a plan."""
-        dtype = self.dtype_for(values.dtype, precision)
+        dtype = self._working_dtype(values.dtype, precision)
         if dtype not in self._bound:
             self._bound[dtype] = self.step.bind(Arithmetic(dtype))
         return self._bound[dtype](values)
@@ -82,11 +83,15 @@ class Mapping:
         import dask.array
 
         source, layout = self._prepared(source, missing), self._layout_for(source)
-        rows, dtype = source.lazy_rows(0, source.rows), self.dtype_for(source.dtype, precision)
+        working = self._working_dtype(source.dtype, precision)
+        dtype, steps = self._result_dtype(source, working), [self.step]
+        if isinstance(source, Reduced):
+            steps, source = [source.step, self.step], source.inner
+        rows = source.lazy_rows(0, source.rows)
         result = dask.array.map_blocks(
             _map_dask_chunk,
             rows,
-            dask.delayed((self.step, Elsewhere(source)), traverse=False),
+            dask.delayed((steps, Elsewhere(source), working), traverse=False),
             chunks=(rows.chunks[0], self.step.width),
             meta=np.empty((0, 0), dtype),
             dtype=dtype,
@@ -111,7 +116,8 @@ class Mapping:
         if self.action == "reconstruct":
             return source.layout
         if self.action != "inverse":
-            return Layout((self.step.width,), (source.rows,))
+            is_flat = self.action == "predict" and self.step.width == 1
+            return Layout(() if is_flat else (self.step.width,), (source.rows,))
         fitted = self.model.tally.layout
         for known in filter(None, (source.origin, fitted)):
             if (
@@ -133,8 +139,11 @@ class Mapping:
         source, layout = self._prepared(source, missing), self._layout_for(source)
         if note := stored_chunks_note(source):
             logger.warning(note)
-        dtype = self.dtype_for(source.dtype, engine.settings.precision)
-        precision = "double" if dtype == np.float64 else "single"
+        working = self._working_dtype(source.dtype, engine.settings.precision)
+        dtype, precision = (
+            self._result_dtype(source, working),
+            "double" if working == np.float64 else "single",
+        )
         label = self.action.capitalize()
         if output is None:
             sink = memory_sink(layout, dtype)

@@ -1,6 +1,7 @@
 """Make a tally from data, add rows to one, join several, and solve."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from streamelm.engine.sums import add_into, merged
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.io.request import listed
 from streamelm.io.source import Source
-from streamelm.jobs.matching import labelled_for, matched, stored_chunks_note
+from streamelm.jobs.matching import labelled_for, matched, reduced_by, stored_chunks_note
 from streamelm.jobs.missing import fit_with_gaps
 from streamelm.methods.base import Method
+from streamelm.methods.classes import check_several
 from streamelm.methods.table import METHODS, method_of
 from streamelm.model import Model, Tally
 from streamelm.scaling import drift
@@ -25,6 +27,8 @@ def _noted(tally: Tally, *notes: str | None) -> Tally:
 
 
 def dry_run(method: Method, source: Source, engine: Engine) -> dict[str, Any]:
+    source = labelled_for(method, source)
+    method = method.suited_to(source, engine)
     plan = engine.plan(source, method.cost(source))
     return {
         "rows": source.rows,
@@ -44,9 +48,26 @@ def _dropped_note(source: Source, tally: Tally) -> str | None:
     return f"{count:,} of {source.rows:,} rows have NaN and were passed over." if count else None
 
 
-def fit(method: Method, source: Source, engine: Engine) -> Tally:
+def fit(
+    method: Method,
+    source: Source,
+    engine: Engine,
+    reducer: Model | None = None,
+    *,
+    is_partial: bool = False,
+) -> Tally:
+    """With `is_partial`, more rows are to come, so one class is enough for now."""
     source, settings = labelled_for(method, source), method.settings
+    if reducer:
+        if not method.uses_labels or method.name in ("srp", "ssrp"):
+            raise UsageError(
+                f"A reducer can stand in front of a classifier or regressor, not {method.name}."
+            )
+        source = reduced_by(reducer, source, settings.missing)
+    source, method = method.guarded(source), method.suited_to(source, engine)
     engine.plan(source, method.cost(source))  # refuse before reading
+    if not is_partial and (classes := method.classes(source)) is not None:
+        check_several(classes)
     notes = [stored_chunks_note(source)]
     if source.unused_columns:
         notes.append(f"Columns not used: {listed(source.unused_columns)}.")
@@ -56,9 +77,10 @@ def fit(method: Method, source: Source, engine: Engine) -> Tally:
         lambda rows: method.fit(rows, engine),
         source,
         engine,
-        settings.missing,
+        "error" if reducer else settings.missing,
         settings.random_state,
     )
+    tally = dataclasses.replace(tally, reducer=reducer)
     return _noted(tally, *notes, _dropped_note(source, tally))
 
 
@@ -68,15 +90,35 @@ def same_method(tally: Tally, method: str | None) -> Tally:
     return tally
 
 
+def _check_additive(tally: Tally) -> None:
+    if not tally.is_additive:
+        raise UsageError(
+            f"This {tally.method} model was iterated to suit its own rows and keeps no sums that "
+            "others could be added to; fit all the rows together."
+        )
+
+
+def _joined(total: Tally, more: Tally) -> Tally:
+    """The sums of `total` are used up; those of `more` are left as they are."""
+    total, more = method_of(total).aligned(total, more)
+    is_double, parts = total.is_double and more.is_double, total.parts + more.parts
+    return dataclasses.replace(
+        total, sums=add_into(total.sums, more.sums), is_double=is_double, parts=parts
+    )
+
+
 def fit_like(other: Tally, source: Source, engine: Engine, missing: str | None = None) -> Tally:
     """A tally of `source` alone, on the frozen basis of `other`."""
+    _check_additive(other)
     method, basis = method_of(other), other.basis
     source = matched(labelled_for(method, source), other, missing)
     note = stored_chunks_note(source)
     double = other.is_double and engine.settings.precision == "auto"
     tally = method.tally(basis, source, engine, double=double)
     return _noted(
-        dataclasses.replace(tally, layout=other.layout), note, _dropped_note(source, tally)
+        dataclasses.replace(tally, layout=other.layout, reducer=other.reducer),
+        note,
+        _dropped_note(source, tally),
     )
 
 
@@ -93,24 +135,23 @@ def update(tally: Tally, source: Source, engine: Engine, missing: str | None = N
     more = fit_like(tally, source, engine, missing)
     if more.parts[0] in tally.parts:
         more = _noted(more, "The model seems to hold these rows already; they now count twice.")
-    return drift_noted(
-        dataclasses.replace(
-            more,
-            sums=add_into(more.sums, tally.sums),
-            is_double=more.is_double and tally.is_double,
-            parts=tally.parts + more.parts,
-        )
-    )
+    return drift_noted(_joined(more, tally))
 
 
-def merge(named: Any) -> Tally:
+def _shared(tally: Tally) -> str:
+    """What two tallies must have in common to be joined."""
+    return digest(tally.method, tally.basis, tally.reducer and tally.reducer.arrays)
+
+
+def merge(named: Iterable[tuple[str, Tally]]) -> Tally:
     """Join (name, tally) pairs, one at a time. The result has the first one's settings."""
     pairs = iter(named)
     first_name, total = next(pairs)
+    _check_additive(total)
     total = dataclasses.replace(total, sums=merged(total.sums), notes=())
-    basis, owners = digest(total.basis), dict.fromkeys(total.parts, first_name)
+    basis, owners = _shared(total), dict.fromkeys(total.parts, first_name)
     for name, tally in pairs:
-        if tally.method != total.method or digest(tally.basis) != basis:
+        if _shared(tally) != basis:
             raise StreamelmError(
                 f"{name} and {first_name} have different encoders; fit the shards with "
                 f"--encoder-from {first_name}."
@@ -121,9 +162,7 @@ def merge(named: Any) -> Tally:
                 "twice; leave one of them out."
             )
         owners |= dict.fromkeys(tally.parts, name)
-        add_into(total.sums, {k: v if k in total.sums else v.copy() for k, v in tally.sums.items()})
-        is_double = total.is_double and tally.is_double
-        total = dataclasses.replace(total, is_double=is_double, parts=total.parts + tally.parts)
+        total = _joined(total, tally)
     return drift_noted(total)
 
 

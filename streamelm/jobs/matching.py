@@ -7,11 +7,15 @@ from streamelm.io.request import listed
 from streamelm.io.source import Source
 from streamelm.jobs.missing import completed
 from streamelm.methods.base import Method
-from streamelm.model import Tally
+from streamelm.methods.reduced import Reduced
+from streamelm.methods.table import method_of
+from streamelm.model import Model, Tally
 
 
 def matched(source: Source, tally: Tally, missing: str | None = None) -> Source:
     """`source` as the model sees it, if its rows are like those that the model was fitted on."""
+    if tally.reducer:
+        return reduced_by(tally.reducer, source, missing or tally.settings.missing)
     given, wanted = source.layout, tally.layout
     if given.full_width != wanted.full_width:
         raise StreamelmError(
@@ -29,10 +33,16 @@ def matched(source: Source, tally: Tally, missing: str | None = None) -> Source:
             raise StreamelmError(
                 f"The model takes its columns in the order {listed(wanted.columns)}."
             )
-    missing = missing or tally.settings.missing
+    source, missing = method_of(tally).guarded(source), missing or tally.settings.missing
     return completed(
         source, missing, wanted.left_out, tally.moments.mean if missing == "mean" else None
     )
+
+
+def reduced_by(reducer: Model, source: Source, missing: str) -> Source:
+    """Gaps are the reducer's to deal with, in its own way unless another is asked for."""
+    step = method_of(reducer.tally).transform(reducer)
+    return Reduced(matched(source, reducer.tally, None if missing == "error" else missing), step)
 
 
 def without_labels(source: Source) -> Source:

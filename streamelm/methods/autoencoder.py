@@ -16,7 +16,8 @@ from streamelm.engine.sums import Sums, add_into
 from streamelm.errors import UsageError
 from streamelm.io.source import Source
 from streamelm.methods import hidden
-from streamelm.methods.base import Method, error_figures, input_frame, output_layer
+from streamelm.methods.base import Method, input_frame, output_layer
+from streamelm.methods.figures import error_figures
 from streamelm.methods.layers import Chain, Stage
 from streamelm.model import Basis, Model, Tally
 from streamelm.scaling import Moments, column_sums
@@ -75,8 +76,8 @@ class SparseAutoencoder(Method):
             solve_bytes=8 * nodes * (6 * nodes + width * (1 + 2 * self.settings.orthonormal)),
         )
 
-    def basis(self, moments: Moments) -> Basis:
-        settings, scale = self.settings, moments.chosen_scale(self.settings.scale)
+    def basis(self, moments: Moments, sample: Batch) -> Basis:
+        settings, scale = self.settings, self.scale_for(moments)
         rng, nodes = np.random.default_rng(settings.random_state), settings.n_components
         # A column with no deviation has no unit to be scaled by, so it gets no weight.
         is_used = moments.varies if scale == "feature" else np.full(len(moments.mean), True)
@@ -90,7 +91,7 @@ class SparseAutoencoder(Method):
         layer = Layer(*moments.scaling(scale), pattern, gain, bias, settings.activation)
         return Basis(scale, moments, moments.frame(scale), layer)
 
-    def step(self, basis: Basis) -> AutoencoderStep:
+    def step(self, basis: Basis, source: Source) -> AutoencoderStep:
         return AutoencoderStep(_stage(basis))
 
     def encoder(self, tally: Tally) -> Layer:
@@ -118,7 +119,7 @@ class SparseAutoencoder(Method):
             to_scaled *= stretch
             centre = row_times((moments.mean - mean) / layer.scale, layer.pattern) * layer.gain
         else:
-            centre = hidden.hidden_mean(_stage(basis), sums)
+            centre = hidden.hidden_shift(_stage(basis)) + sums["left_sum"] / tally.rows
         cross *= to_scaled
         cutoff = (CUTOFF_IN_DOUBLE if tally.is_double else CUTOFF) * np.trace(gram)
         add_outer(gram, tally.rows * centre, centre)  # there is no intercept, so the means count
@@ -156,7 +157,7 @@ class SparseAutoencoder(Method):
 
     def reconstruct(self, model: Model) -> Chain:
         beta = model.arrays.get("beta", model.arrays["components"])
-        return Chain(input_frame(model), self.encoder(model.tally), output_layer(model, beta))
+        return Chain.of(input_frame(model), self.encoder(model.tally), output_layer(model, beta))
 
 
 class OrthogonalAutoencoder(SparseAutoencoder):

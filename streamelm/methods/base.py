@@ -2,22 +2,27 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from streamelm.compute.blas import Arithmetic, dense
 from streamelm.compute.frame import Frame
 from streamelm.encoder import Layer
 from streamelm.engine.checkpoint import digest
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
-from streamelm.engine.sums import Sums
+from streamelm.engine.reading import Batch
+from streamelm.engine.sums import Sums, add_into
 from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.io.source import Source
+from streamelm.methods.classes import with_same_classes
 from streamelm.methods.layers import Chain, linear_layer
 from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import Moments, drift, heaviest_row
+from streamelm.scaling import Moments, column_sums, drift, heaviest_row
 
 DROWNING_SHARE = 0.99  # of the variance in one row: the others then need double precision
 NOTABLE_SHARE = 0.25
@@ -31,11 +36,24 @@ def signature(sums: Sums) -> str:
     return digest(int(sums["rows"]), int(sums["top_row"][1]), *extremes, squares)[:32]
 
 
+@dataclass(frozen=True)
+class MomentsStep:
+    frame: Frame
+
+    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
+        sums: Sums = {}
+        for batch in batches:
+            add_into(sums, column_sums(arithmetic.block(batch.values, self.frame), batch.rows))
+        return sums
+
+
 class Method(ABC):
     """A method that is solved from the sums of one pass. Others override `fit`."""
 
-    name: ClassVar[str]
-    passes: ClassVar[int] = 1  # at least
+    name: str
+    auto_scale = "auto"  # what --scale auto means here
+    passes = 1  # at least
+    is_additive: ClassVar[bool] = True  # whether rows can be added to a fit
     uses_labels: ClassVar[bool] = False
     follows_drift: ClassVar[bool] = True  # whether a sample that misleads calls for a second pass
 
@@ -46,11 +64,29 @@ class Method(ABC):
     def cost(self, source: Source) -> Cost:
         """What a pass and the solve take. Refuses settings that do not suit this shape."""
 
-    @abstractmethod
-    def basis(self, moments: Moments) -> Basis: ...
+    def basis(self, moments: Moments, sample: Batch) -> Basis:
+        """By default, only a frame."""
+        scale = self.scale_for(moments)
+        return Basis(scale, moments, moments.frame(scale))
 
-    @abstractmethod
-    def step(self, basis: Basis) -> SumStep: ...
+    def scale_for(self, moments: Moments) -> str:
+        scale = self.settings.scale
+        return moments.chosen_scale(self.auto_scale if scale == "auto" else scale)
+
+    def step(self, basis: Basis, source: Source) -> SumStep:
+        """By default, only the column sums."""
+        return MomentsStep(basis.frame)
+
+    def classes(self, source: Source) -> np.ndarray | None:
+        return None
+
+    def suited_to(self, source: Source, engine: Engine) -> "Method":
+        """The form of this method that suits the data's shape and the budget."""
+        return self
+
+    def guarded(self, source: Source) -> Source:
+        """`source`, set to refuse any values that this method cannot take."""
+        return source
 
     @abstractmethod
     def solve(self, tally: Tally) -> Model: ...
@@ -58,7 +94,7 @@ class Method(ABC):
     def tally(self, basis: Basis, source: Source, engine: Engine, *, double: bool = False) -> Tally:
         """One pass with a frozen basis."""
         precision = "double" if double else engine.settings.precision
-        sums = engine.sum(self.step(basis), source, self.cost(source), precision=precision)
+        sums = engine.sum(self.step(basis, source), source, self.cost(source), precision=precision)
         if "rows" not in sums:
             raise StreamelmError(f"Every row of {source.name} has NaN; try --missing mean.")
         if not np.isfinite(sums["squares"]).all():
@@ -68,19 +104,32 @@ class Method(ABC):
         row, share = heaviest_row(sums)
         notes = [f"Row {row} alone holds {share:.0%} of the variance."] * (share > NOTABLE_SHARE)
         is_double, parts = precision == "double", (signature(sums),)
+        classes = self.classes(source)
         return Tally(
-            self.name, self.settings, source.layout, basis, sums, is_double, parts, tuple(notes)
+            self.name,
+            self.settings,
+            source.layout,
+            basis,
+            sums,
+            is_double,
+            parts,
+            tuple(notes),
+            classes,
         )
 
+    def sample(self, source: Source, engine: Engine) -> Batch:
+        return engine.sample(source, self.cost(source), self.settings.random_state)
+
     def fit(self, source: Source, engine: Engine) -> Tally:
-        sample = engine.sample(source, self.cost(source), self.settings.random_state)
-        basis = self.basis(Moments.of(sample.values))
-        del sample
+        return self.fit_from(self.sample(source, engine), source, engine)
+
+    def fit_from(self, sample: Batch, source: Source, engine: Engine) -> Tally:
+        basis = self.basis(Moments.of(sample.values), sample)
         tally = self.tally(basis, source, engine)
         exact, reasons = tally.moments, []
         if self.follows_drift and (change := drift(exact, basis.sample, basis.scale)):
             reasons.append(f"over all rows {change}, beside the sample")
-            basis = self.basis(exact)
+            basis = self.basis(exact, sample)
         double = not tally.is_double and self.needs_double(tally)
         if double:
             reasons.append("the data needs double precision")
@@ -94,8 +143,11 @@ class Method(ABC):
     def needs_double(self, tally: Tally) -> bool:
         return heaviest_row(tally.sums)[1] > DROWNING_SHARE
 
-    def encoder(self, tally: Tally) -> Layer:
-        assert tally.basis.encoder
+    def aligned(self, first: Tally, second: Tally) -> tuple[Tally, Tally]:
+        """Both, with sums of the same names and shapes."""
+        return with_same_classes(first, second)
+
+    def encoder(self, tally: Tally) -> Layer | None:
         return tally.basis.encoder
 
     def resized(self, tally: Tally) -> Tally:
@@ -105,15 +157,17 @@ class Method(ABC):
     def transform(self, model: Model) -> Any:
         arrays = model.arrays
         components = arrays["components"]
-        layer = Layer(arrays["mean"], arrays["scale"], components.T, 1.0, np.zeros(len(components)))
-        return Chain(input_frame(model), layer)
+        layer = Layer(
+            arrays["mean"], arrays["scale"], components.T, 1.0, np.zeros(components.shape[0])
+        )
+        return Chain.of(input_frame(model), layer)
 
     def inverse(self, model: Model) -> Any:
         """The shortest rows whose transform is nearest to the codes."""
         from streamelm.compute.solvers import pseudo_inverse
 
-        weights = pseudo_inverse(model.arrays["components"]).T
-        return Chain(Frame.identity(len(weights)), output_layer(model, weights))
+        weights = pseudo_inverse(dense(model.arrays["components"]).astype(float, copy=False)).T
+        return Chain.of(Frame.identity(len(weights)), output_layer(model, weights))
 
     def reconstruct(self, model: Model) -> Any:
         raise UsageError(f"{self.name} is not an auto-encoder; use transform and then inverse.")
@@ -121,28 +175,51 @@ class Method(ABC):
     def predict(self, model: Model) -> Any:
         raise UsageError(f"{self.name} reduces rows and predicts nothing; use transform.")
 
+    scores = predict
+
+
+class MomentsOnly(Method):
+    """The first pass of a method that needs the exact scaling before it can start."""
+
+    follows_drift = False
+
+    def __init__(self, method: Method) -> None:
+        super().__init__(method.settings)
+        self.name, self._method = method.name, method
+
+    def cost(self, source: Source) -> Cost:
+        return Cost(source.row_cells, source.row_cells, 32 * source.width)
+
+    def scale_for(self, moments: Moments) -> str:
+        return self._method.scale_for(moments)
+
+    def needs_double(self, tally: Tally) -> bool:
+        return False
+
+    def solve(self, tally: Tally) -> Model:
+        return self._method.solve(tally)
+
+
+def components_for(settings: Any, rows: int, width: int, *, may_exceed: bool = False) -> int:
+    count = settings.n_components or min(100, rows, width)
+    if count > width and not may_exceed:
+        raise UsageError(f"--L can be at most the {width} columns, not {count}.")
+    return count
+
 
 def input_frame(model: Model) -> Frame:
     return model.tally.moments.frame(model.tally.basis.scale)
 
 
-def output_layer(model: Model, weights: np.ndarray) -> Layer:
-    """Applies `weights`, and goes from the scaled data back to the input's units."""
-    layout = model.tally.layout
-    full, bias = np.zeros((len(weights), layout.full_width)), np.full(layout.full_width, np.nan)
-    full[:, layout.kept], bias[layout.kept] = weights * model.arrays["scale"], model.arrays["mean"]
-    return linear_layer(full, bias)  # a column that was left out comes back as NaN
-
-
-def error_figures(tally: Tally, explained: float) -> dict[str, float]:
-    """NMSE and the share of variance, from how far the fit lowers the scaled data's squares."""
-    moments = tally.moments
-    mean, scale = moments.scaling(tally.basis.scale)
-    variance = np.sum((moments.deviation / scale) ** 2)
-    squares = variance + np.sum(((moments.mean - mean) / scale) ** 2)
-    residual = max(0.0, squares - explained / tally.rows)
-    span = ((moments.high - mean) / scale).max() - ((moments.low - mean) / scale).min()
-    return {
-        "nmse": float(residual / len(mean) / span) if span else 0.0,
-        "explained": float(1 - residual / variance) if variance else 1.0,
-    }
+def output_layer(model: Model, weights: Any, bias: Any = 0) -> Layer:
+    """Applies `weights` and `bias`, and goes from the scaled data back to the input's units."""
+    layout, scale = model.tally.layout, model.arrays["scale"]
+    full_bias = np.full(layout.full_width, np.nan)  # a column that was left out comes back as NaN
+    full_bias[layout.kept] = model.arrays["mean"] + bias * scale
+    if isinstance(weights, np.ndarray):
+        full = np.zeros((len(weights), layout.full_width))
+        full[:, layout.kept] = weights * scale
+    else:
+        parts = weights.data * scale[weights.indices], layout.kept[weights.indices], weights.indptr
+        full = type(weights)(parts, (weights.shape[0], layout.full_width))
+    return linear_layer(full, full_bias)

@@ -11,14 +11,14 @@ from streamelm.methods.layers import Stage
 def hidden_frame(stage: Stage) -> Frame:
     """The frame of the core in which H is added up: H less its value at the data's centre."""
     activation = ACTIVATIONS[stage.activation]
-    centre = activation.core(stage.affine.bias.copy())
+    centre = activation.core(stage.affine.bias + stage.radial * len(stage.frame.shift))
     return Frame.around(centre, 1 / activation.gain)
 
 
-def hidden_mean(stage: Stage, sums: Sums) -> np.ndarray:
+def hidden_shift(stage: Stage) -> np.ndarray:
+    """What was taken off H itself."""
     activation = ACTIVATIONS[stage.activation]
-    shift = activation.offset + activation.gain * hidden_frame(stage).shift
-    return shift + sums["left_sum"] / sums["rows"]
+    return activation.offset + activation.gain * hidden_frame(stage).shift
 
 
 def centred_products(sums: Sums, target_sum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

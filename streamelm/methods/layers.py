@@ -15,8 +15,8 @@ from streamelm.engine.plan import Cost
 from streamelm.io.source import Source
 
 
-def linear_layer(weights: np.ndarray, bias: np.ndarray) -> Layer:
-    return Layer(np.zeros(len(weights)), np.ones(len(weights)), weights, 1.0, bias)
+def linear_layer(weights: Any, bias: np.ndarray) -> Layer:
+    return Layer(np.zeros(weights.shape[0]), np.ones(weights.shape[0]), weights, 1.0, bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,28 +26,47 @@ class Stage:
     frame: Frame
     affine: Affine
     activation: str
+    radial: float = 0.0
 
     @classmethod
     def of(cls, layer: Layer, frame: Frame) -> "Stage":
-        return cls(frame, layer.affine(frame), layer.activation)
+        frame = Frame(layer.mean, layer.scale) if layer.radial else frame
+        radial = layer.radial * ACTIVATIONS[layer.activation].slope
+        return cls(frame, layer.affine(frame), layer.activation, radial)
 
     def bind(self, arithmetic: Arithmetic, *, may_round: bool = False) -> Callable[[Any], Any]:
         """A function of a block. Rounding would flip the signs that hardlim looks at."""
         may_round = may_round and self.activation != "hardlim"
         project = arithmetic.projection(self.affine, may_round=may_round)
-        return lambda block: ACTIVATIONS[self.activation].core(project(block))
+
+        def apply(block: Any) -> Any:
+            z = project(block)
+            if self.radial:
+                z += arithmetic.put(self.radial * block.moments.row_squares)[:, None]
+            return ACTIVATIONS[self.activation].core(z)
+
+        return apply
 
 
+@dataclass(frozen=True, eq=False)
 class Chain:
-    """A map step. `frame` lies near the centre of the rows that will come."""
+    """A map step."""
 
-    def __init__(self, frame: Frame, *layers: Layer) -> None:
-        self.stages, before = [], ACTIVATIONS["linear"]
+    stages: tuple[Stage, ...]
+
+    @classmethod
+    def of(cls, frame: Frame, *layers: Layer) -> "Chain":
+        """`frame` lies near the centre of the rows that will come."""
+        stages, before = [], ACTIVATIONS["linear"]
         for layer in layers:  # each gets the core of the one before, and makes up the difference
             mean, scale = (layer.mean - before.offset) / before.gain, layer.scale / before.gain
-            self.stages.append(Stage.of(dataclasses.replace(layer, mean=mean, scale=scale), frame))
+            stages.append(Stage.of(dataclasses.replace(layer, mean=mean, scale=scale), frame))
             frame, before = Frame.identity(len(layer.bias)), ACTIVATIONS[layer.activation]
-        self.width = len(frame.shift)
+        return cls(tuple(stages))
+
+    @property
+    def width(self) -> int:
+        return len(self.stages[-1].affine.bias)
 
     def cost(self, source: Source) -> Cost:
         shapes = [stage.affine.weights.shape for stage in self.stages]

@@ -2,11 +2,19 @@
 
 from streamelm.methods.autoencoder import OrthogonalAutoencoder, SparseAutoencoder
 from streamelm.methods.base import Method
+from streamelm.methods.networks import PCELM, Classifier, Regressor
+from streamelm.methods.nmf import NMF
+from streamelm.methods.pca import PCA
+from streamelm.methods.random_projection import RandomProjection
+from streamelm.methods.srp import SRP, StackedSRP
+from streamelm.methods.tied import TiedAutoencoder
 from streamelm.model import Tally
 
-METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (SparseAutoencoder, OrthogonalAutoencoder)
-}
+_ALL: list[type[Method]] = [
+    *(SparseAutoencoder, OrthogonalAutoencoder, PCA, RandomProjection, NMF, TiedAutoencoder),
+    *(SRP, StackedSRP, Classifier, Regressor, PCELM),
+]
+METHODS = {method.name: method for method in _ALL}
 
 
 def method_of(tally: Tally) -> Method:

@@ -1,0 +1,308 @@
+"""elm-regressor, elm-classifier and pc-elm: a random hidden layer, then equation 4 or 5."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from streamelm import encoder
+from streamelm.compute.blas import dense
+from streamelm.encoder import Layer
+from streamelm.engine.engine import Engine
+from streamelm.engine.plan import Cost
+from streamelm.engine.reading import Batch
+from streamelm.errors import StreamelmError, UsageError
+from streamelm.io.source import Source
+from streamelm.methods import network_sums
+from streamelm.methods.base import Method
+from streamelm.methods.classes import classes_of
+from streamelm.methods.layers import Chain, Stage, linear_layer
+from streamelm.methods.network_sums import NetworkStep
+from streamelm.methods.predictions import Decision, Prediction
+from streamelm.methods.srp import SRP, srp_layer
+from streamelm.model import Basis, Model, Tally
+from streamelm.scaling import Moments
+
+FEW_COLUMNS = 16  # up to which ternary weights give too few directions
+
+
+def _additive_layer(rng: np.random.Generator, basis: Basis, nodes: int, activation: str) -> Layer:
+    """Scaled so that a node's input has unit variance."""
+    frame = basis.frame
+    variances = (basis.sample.deviation / frame.unit) ** 2
+    if len(variances) <= FEW_COLUMNS:
+        pattern, power = rng.standard_normal((len(variances), nodes)), 1.0
+    else:
+        pattern, power = encoder.sparse_weights(rng, len(variances), nodes)[0], 1 / 3
+    if basis.scale == "feature":  # a column with no deviation has no unit to be scaled by
+        pattern[variances == 0] = 0
+    gain = 1 / np.sqrt(power * variances.sum() or 1)
+    return Layer(
+        frame.shift,
+        frame.unit,
+        pattern,
+        float(gain),
+        0.5 * rng.standard_normal(nodes),
+        activation,
+    )
+
+
+def _radial_layer(
+    rng: np.random.Generator, basis: Basis, nodes: int, activation: str, sample: Any
+) -> Layer:
+    """Centres lie between two sampled rows, near the first, so that no two are alike."""
+    frame, rows = basis.frame, sample.shape[0]
+    near, far = (
+        dense(sample[order])
+        for order in (np.resize(rng.permutation(rows), nodes), rng.integers(rows, size=nodes))
+    )
+    share = 0.2 * rng.random((nodes, 1))
+    centres = ((1 - share) * near + share * far - frame.shift) / frame.unit
+    width = 0.5 / (np.sum((basis.sample.deviation / frame.unit) ** 2) or 1)
+    bias = width * np.sum(centres**2, 1)
+    return Layer(
+        frame.shift,
+        frame.unit,
+        np.ascontiguousarray(centres.T),
+        -2 * float(width),
+        bias,
+        activation,
+        float(width),
+    )
+
+
+class Regressor(Method):
+    name = "elm-regressor"
+    uses_labels = True
+
+    @property
+    def _is_linear(self) -> bool:
+        return self.settings.activation == "linear"
+
+    def _outputs(self, source: Source) -> int:
+        assert source.labels
+        if source.labels.names is not None:
+            raise StreamelmError(
+                f"{source.labels.source.name} holds text; use elm-classifier for classes."
+            )
+        return source.labels.source.width
+
+    def cost(self, source: Source) -> Cost:
+        width, outputs = source.width, self._outputs(source)
+        nodes = width if self._is_linear else self.settings.n_components
+        is_ternary = self.settings.activation not in encoder.RADIAL and width > FEW_COLUMNS
+        weights, size = width * nodes * (not self._is_linear), min(nodes, source.rows)
+        is_dual = self._keeps_rows(source)
+        return Cost(
+            flops_per_row=2 * weights * source.row_cells / width + nodes * (size + 2 * outputs),
+            cells_per_row=source.row_cells + nodes + outputs,
+            sums_bytes=8 * (nodes + 48) * ((2 * size if is_dual else nodes) + outputs + 96),
+            task_bytes=4 * weights,
+            shared_bytes=weights * (1 if is_ternary else 32),
+            solve_bytes=8 * (size if is_dual else nodes) * (4096 + 4 * outputs + is_dual * size),
+        )
+
+    def _keeps_rows(self, source: Source) -> bool:
+        """Equation 5 needs H itself, which with few rows is smaller than HᵀH."""
+        return not self._is_linear and source.rows < self.settings.n_components
+
+    def basis(self, moments: Moments, sample: Batch) -> Basis:
+        basis, settings = super().basis(moments, sample), self.settings
+        rng = np.random.default_rng(settings.random_state)
+        if self._is_linear:
+            layer = None
+        elif settings.activation in encoder.RADIAL:
+            layer = _radial_layer(
+                rng, basis, settings.n_components, settings.activation, sample.values
+            )
+        else:
+            layer = _additive_layer(rng, basis, settings.n_components, settings.activation)
+        return dataclasses.replace(basis, encoder=layer, arrays=self._target_arrays(sample))
+
+    def _target_arrays(self, sample: Batch) -> dict[str, np.ndarray]:
+        frame = Moments.of(network_sums.finite_targets(sample)).frame("feature")
+        return {"target_shift": frame.shift, "target_unit": frame.unit}
+
+    def step(self, basis: Basis, source: Source) -> NetworkStep:
+        if self._outputs(source) != len(basis.arrays["target_shift"]):
+            raise StreamelmError(
+                f"The model has {len(basis.arrays['target_shift'])} targets, not "
+                f"{self._outputs(source)}."
+            )
+        return NetworkStep(
+            basis.frame, _stage(basis), self._keeps_rows(source), network_sums.target_frame(basis)
+        )
+
+    def aligned(self, first: Tally, second: Tally) -> tuple[Tally, Tally]:
+        first, second = super().aligned(first, second)
+        have_rows = all("stack_hidden" in tally.sums for tally in (first, second))
+        if have_rows and first.rows + second.rows < self.settings.n_components:
+            return first, second
+        return network_sums.as_products(first), network_sums.as_products(second)
+
+    def resized(self, tally: Tally) -> Tally:
+        layer, nodes = tally.basis.encoder, self.settings.n_components
+        if layer is None or nodes == len(layer.bias):
+            return tally
+        if nodes > len(layer.bias):
+            raise UsageError(f"The model has {len(layer.bias)} nodes; a larger L needs a new fit.")
+        layer = dataclasses.replace(
+            layer, pattern=layer.pattern[:, :nodes], bias=layer.bias[:nodes]
+        )
+        basis = dataclasses.replace(tally.basis, encoder=layer)
+        tally = dataclasses.replace(
+            tally, basis=basis, sums=network_sums.first_nodes(tally.sums, nodes)
+        )
+        return tally if tally.rows < nodes else network_sums.as_products(tally)
+
+    def _has_intercept(self) -> bool:
+        """With --C, the network is the papers' own, which has none."""
+        return self._is_linear or self.settings.C is None
+
+    def solve(self, tally: Tally) -> Model:
+        solution = network_sums.solve(
+            tally, _stage(tally.basis), self.settings.C, self._has_intercept()
+        )
+        mean, scale = tally.moments.scaling(tally.basis.scale)
+        arrays = {
+            "beta": solution.beta,
+            "intercept": solution.intercept,
+            "mean": mean,
+            "scale": scale,
+        }
+        return Model(
+            tally,
+            arrays,
+            {"L": len(solution.beta), "C": solution.C, "explained": solution.explained},
+        )
+
+    def scores(self, model: Model) -> Chain:
+        arrays, basis = model.arrays, model.tally.basis
+        if basis.encoder:
+            return Chain.of(
+                basis.frame, basis.encoder, linear_layer(arrays["beta"], arrays["intercept"])
+            )
+        return Chain.of(
+            basis.frame,
+            Layer(arrays["mean"], arrays["scale"], arrays["beta"], 1.0, arrays["intercept"]),
+        )
+
+    def predict(self, model: Model) -> Any:
+        shift = model.tally.basis.arrays["target_shift"]
+        centred = dataclasses.replace(
+            model, arrays=model.arrays | {"intercept": model.arrays["intercept"] - shift}
+        )
+        return Prediction(self.scores(centred), shift)
+
+    def transform(self, model: Model) -> Any:
+        raise UsageError(f"{self.name} predicts and does not reduce; use predict.")
+
+    inverse = reconstruct = transform
+
+
+def _stage(basis: Basis) -> Stage | None:
+    return Stage.of(basis.encoder, basis.frame) if basis.encoder else None
+
+
+def _named_weights(text: str | dict[str, float]) -> dict[str, float]:
+    try:
+        pairs = (
+            text.items()
+            if isinstance(text, dict)
+            else (item.rsplit("=", 1) for item in text.split(","))
+        )
+        weights = {name.strip(): float(weight) for name, weight in pairs}
+    except ValueError:
+        weights = {}
+    if not weights or not all(0 <= weight < np.inf for weight in weights.values()):
+        raise UsageError(
+            f"--class-weight must be balanced, or a list such as cat=1,dog=5, not {text}."
+        )
+    return weights
+
+
+def _label_text(label: Any) -> str:
+    return str(label).removesuffix(".0")
+
+
+class Classifier(Regressor):
+    name = "elm-classifier"
+
+    def _outputs(self, source: Source) -> int:
+        return len(self.classes(source))
+
+    def classes(self, source: Source) -> np.ndarray:
+        return classes_of(source).names
+
+    def _target_arrays(self, sample: Batch) -> dict[str, np.ndarray]:
+        return self._weights
+
+    def _weigh(self, source: Source) -> None:
+        """The weights are frozen with the encoder, since they are inside the sums."""
+        classes, asked = classes_of(source), self.settings.class_weight
+        names = [_label_text(name) for name in classes.names.tolist()]
+        if asked == "balanced":
+            weights = dict(zip(names, classes.counts.mean() / classes.counts, strict=True))
+        else:
+            weights = {_label_text(k): v for k, v in _named_weights(asked).items()} if asked else {}
+            if (unknown := weights.keys() - set(names)) and set(names) - weights.keys():
+                raise StreamelmError(
+                    f"--class-weight names {', '.join(sorted(unknown))}, but the classes "
+                    f"are {', '.join(names)}."
+                )
+        self._weights = {
+            "weighted": np.array(list(weights), str),
+            "weights": np.array(list(weights.values())),
+        }
+
+    def fit(self, source: Source, engine: Engine) -> Tally:
+        self._weigh(source)
+        return super().fit(source, engine)
+
+    def step(self, basis: Basis, source: Source) -> NetworkStep:
+        classes, known = (
+            classes_of(source),
+            dict(zip(basis.arrays["weighted"].tolist(), basis.arrays["weights"], strict=True)),
+        )
+        weights = np.array([known.get(_label_text(name), 1.0) for name in classes.names.tolist()])
+        return NetworkStep(basis.frame, _stage(basis), self._keeps_rows(source), classes, weights)
+
+    def _has_intercept(self) -> bool:
+        return self._is_linear
+
+    def solve(self, tally: Tally) -> Model:
+        model = super().solve(tally)
+        del model.figures["explained"]  # of the ±1 targets, which says little
+        return model
+
+    def predict(self, model: Model) -> Decision:
+        assert model.tally.classes is not None
+        return Decision(self.scores(model), model.tally.classes)
+
+
+class PCELM(Classifier):
+    """Zhao and Mao's partially connected ELM: its input weights come from SRP."""
+
+    name = "pc-elm"
+    follows_drift = False
+    passes = 2
+
+    def cost(self, source: Source) -> Cost:
+        if self.settings.activation in ("linear", *encoder.RADIAL):
+            raise UsageError(
+                f"pc-elm has additive nodes, so it cannot take --activation {self.settings.activation}."
+            )
+        SRP(self.settings).cost(source)
+        sparse = 16 * self.settings.n_components * int(np.sqrt(source.width))
+        return dataclasses.replace(super().cost(source), shared_bytes=sparse)
+
+    def fit(self, source: Source, engine: Engine) -> Tally:
+        self._weigh(source)
+        settings = self.settings
+        layer, first = srp_layer(
+            settings, settings.n_components, settings.activation, source, engine
+        )
+        moments, scale = first.moments, first.basis.scale
+        return self.tally(
+            Basis(scale, moments, moments.frame(scale), layer, self._weights), source, engine
+        )

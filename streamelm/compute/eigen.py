@@ -89,7 +89,10 @@ def iterate(
     """
     basis = _orthonormal_rows(start, start[:0])
     count, images = len(basis), multiply(basis)
-    floor = 30 * np.finfo(start.dtype).eps
+    if count < wanted:
+        return None
+    floor = 1e3 * np.finfo(float).eps  # of the largest eigenvalue: all below is 0
+    least_open, rounds_without_gain = np.inf, 0
     for _ in range(most_products):
         projected = (basis @ images.T).astype(float)
         values, rotation = leading((projected + projected.T) / 2, count)
@@ -98,15 +101,23 @@ def iterate(
         basis = rotation @ basis
         images = rotation @ images
         residuals = images[:count] - values[:, None].astype(start.dtype) * basis[:count]
-        lengths = np.linalg.norm(residuals, axis=1)
-        errors = lengths**2 / np.maximum(values - values[-1], lengths + np.finfo(float).tiny)
-        is_open = errors > tolerance * values + floor**2 * values[0]
-        is_open &= lengths > floor * values[0]
+        residuals -= (residuals @ basis[:count].T) @ basis[:count]  # the rounding of large values
+        lengths = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
+        gaps = values - values[-1] - lengths[-1]  # the next eigenvalue may lie above its estimate
+        errors = lengths**2 / np.maximum(gaps, lengths + np.finfo(float).tiny)
+        excess = errors / (tolerance * values + floor * values[0] + np.finfo(float).tiny)
+        is_open = excess > 1
+        is_open[wanted:] = True
         if not is_open[:wanted].any():
             return values[:wanted], basis[:wanted].astype(float)
         fresh = _orthonormal_rows(residuals[is_open], basis)
         del residuals
-        if not len(fresh):
+        worst = excess[:wanted].max()
+        least_open, rounds_without_gain = (
+            min(worst, least_open),
+            0 if worst < least_open else rounds_without_gain + 1,
+        )
+        if not len(fresh) or rounds_without_gain == 8:  # rounding has the upper hand
             return None
         basis = np.vstack([basis, fresh])
         images = np.vstack([images, multiply(fresh)])

@@ -7,25 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Affine, Frame
+from streamelm.compute.frame import Frame
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import Batch
 from streamelm.engine.sums import Sums, add_into
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.io.source import Source
-from streamelm.methods.autoencoder import AutoencoderStep
 from streamelm.methods.base import Method, MomentsOnly, components_for
+from streamelm.methods.covariance import FEW_ROWS, Covariance, sketch_cost, spare_width
 from streamelm.methods.figures import error_figures
-from streamelm.methods.layers import Stage
 from streamelm.model import Basis, Model, Tally
 from streamelm.scaling import column_sums
 
 ALWAYS_GRAM = 4096  # columns; above it, sparse data and few rows go faster by the sketch
-FEW_ROWS = 2048  # up to which XXᵀ is taken
 SMALL_VARIANCE = 1e-6  # of the total: single precision cannot resolve less
 NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12  # of the total
-SKETCH_TOLERANCE, MOST_SKETCHES = 2e-4, 100
 
 
 @dataclass(frozen=True)
@@ -42,35 +39,6 @@ class GramStep:
         return sums | products.sums()
 
 
-def scaling_terms(tally: Tally) -> tuple[np.ndarray, np.ndarray, float]:
-    """The scaled data is size × (stretch × the frame's rows, centred, + centre).
-
-    Working without `size` keeps values of 1e±200 in range.
-    """
-    moments, frame = tally.moments, tally.basis.frame
-    mean, scale = moments.scaling(tally.basis.scale)
-    size = float(np.median(frame.unit / scale))
-    return (
-        np.where(moments.varies, frame.unit / scale / size, 0),
-        (moments.mean - mean) / scale / size,
-        size,
-    )
-
-
-def second_moments(tally: Tally) -> np.ndarray:
-    """XᵀX / N of the scaled data, without its size."""
-    from streamelm.compute.solvers import add_outer, symmetric
-
-    (stretch, centre, _), offset = scaling_terms(tally), tally.sums["left_sum"] / tally.rows
-    matrix = symmetric(tally.sums["gram"])
-    matrix /= tally.rows
-    add_outer(matrix, -offset, offset)
-    matrix *= stretch
-    matrix *= stretch[:, None]
-    add_outer(matrix, centre, centre)
-    return matrix
-
-
 class PCA(Method):
     name = "pca"
     auto_scale = "center"
@@ -82,26 +50,15 @@ class PCA(Method):
         is_share = isinstance(self.settings.n_components, float)
         return min(rows, width) if is_share else components_for(self.settings, rows, width)
 
-    def _sketch_width(self, source: Source) -> int:
-        is_share = isinstance(self.settings.n_components, float)
-        wanted = min(100, source.width) if is_share else self._count(source.rows, source.width)
-        return min(source.width, wanted + max(12, wanted // 4))
-
-    def _sketch_cost(self, source: Source, count: int) -> Cost:
-        cells = count * source.width
-        return Cost(
-            flops_per_row=4 * count * source.row_cells,
-            cells_per_row=source.row_cells + count,
-            sums_bytes=8 * (count + 48) * source.width,
-            task_bytes=4 * cells,
-            shared_bytes=6 * 4 * cells,
-            solve_bytes=6 * 4 * cells,
-        )
+    def _first_wanted(self, source: Source) -> int:
+        """For a share of the variance, a first guess."""
+        count = self._count(source.rows, source.width)
+        return min(100, count) if isinstance(self.settings.n_components, float) else count
 
     def cost(self, source: Source) -> Cost:
         width, count = source.width, self._count(source.rows, source.width)
         if self._is_sketched:
-            return self._sketch_cost(source, self._sketch_width(source))
+            return sketch_cost(source, spare_width(self._first_wanted(source), width))
         solve_bytes = 8 * width * (2 * width + 4 * count)
         return Cost(width**2, width, 8 * (width + 48) ** 2, solve_bytes=solve_bytes)
 
@@ -123,7 +80,7 @@ class PCA(Method):
 
         if super().needs_double(tally) or isinstance(self.settings.n_components, float):
             return super().needs_double(tally)
-        matrix = second_moments(tally)
+        matrix = Covariance.of(tally).matrix()
         wanted = min(
             self._count(tally.rows, len(matrix)), tally.rows - 1, tally.moments.varies.sum()
         )
@@ -133,89 +90,43 @@ class PCA(Method):
     def fit(self, source: Source, engine: Engine) -> Tally:
         if not self._is_sketched:
             return super().fit(source, engine)
-        tally = MomentsOnly(self).fit(source, engine)
-        share, count = self.settings.n_components, self._sketch_width(source)
-        wanted = (
-            min(count, 100) if isinstance(share, float) else self._count(source.rows, source.width)
-        )
-        is_double = engine.settings.precision == "double"
+        tally, wanted = MomentsOnly(self).fit(source, engine), self._first_wanted(source)
+        covariance, share = Covariance.of(tally), self.settings.n_components
+        is_double, most = engine.settings.precision == "double", min(source.rows, source.width)
         while True:
-            values, vectors = self._sketch(tally, source, engine, wanted, is_double)
-            total = _total(tally)
-            if not is_double and values[-1] < 10 * SMALL_VARIANCE * total:
+            rng = np.random.default_rng(self.settings.random_state)
+            if covariance.can_hold(source, engine, wanted):
+                found, is_double = covariance.by_held_rows(source, wanted, rng), True
+            else:
+                found = covariance.by_sketches(
+                    source, engine, wanted, rng, np.float64 if is_double else np.float32
+                )
+            if not is_double and (
+                found is None or found[0][-1] < SMALL_VARIANCE * covariance.total
+            ):
                 is_double = True
+            elif found is None:
+                raise StreamelmError(
+                    "The variances did not converge; try a larger --L, or enough --memory for XᵀX."
+                )
             elif (
                 isinstance(share, float)
-                and values.sum() < share * total
-                and wanted < min(source.rows, source.width)
+                and found[0].sum() < share * covariance.total
+                and wanted < most
             ):
-                wanted = min(2 * wanted, source.rows, source.width)
+                wanted = min(2 * wanted, most)
             else:
-                break
-        basis = dataclasses.replace(tally.basis, arrays={"values": values, "vectors": vectors})
-        return dataclasses.replace(tally, basis=basis, is_additive=False, is_double=is_double)
-
-    def _sketch(
-        self, tally: Tally, source: Source, engine: Engine, wanted: int, is_double: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        from streamelm.compute import eigen
-        from streamelm.compute.solvers import add_outer
-
-        frame, (stretch, centre, _) = tally.basis.frame, scaling_terms(tally)
-        offset, dtype = tally.sums["sum"] / tally.rows, np.float64 if is_double else np.float32
-        count = min(source.width, wanted + max(12, wanted // 4))
-        cost = self._sketch_cost(source, count)
-
-        def multiply(rows: np.ndarray) -> np.ndarray:
-            weights = (rows * stretch.astype(dtype)).T
-            step = AutoencoderStep(
-                Stage(frame, Affine(weights, 1.0, np.zeros(len(rows))), "linear")
-            )
-            sums = engine.sum(
-                step, source, cost, precision="double" if is_double else "single", label="Sketching"
-            )
-            images = np.array(sums.pop("cross").T, order="C")
-            add_outer(images, -offset, sums["left_sum"])
-            images *= (stretch / tally.rows)[:, None]
-            if centre.any():
-                add_outer(images, centre, rows @ centre)
-            return images.astype(dtype, copy=False).T
-
-        rng = np.random.default_rng(self.settings.random_state)
-        # Columns start with a weight by their spread, which is most of the way in sparse counts.
-        spread = np.hypot(tally.moments.deviation / frame.unit * stretch, centre)
-        start = rng.standard_normal((count, source.width), dtype) * (
-            spread + 1e-3 * spread.mean() + 1e-30
-        ).astype(dtype)
-        holding = dataclasses.replace(
-            cost, shared_bytes=cost.shared_bytes + 24 * source.rows * source.width
-        )
-        if (
-            source.rows <= FEW_ROWS
-            and not source.is_sparse
-            and not source.drops_rows
-            and engine.fits(source, holding)
-        ):
-            x = (
-                (source.read(0, source.rows) - frame.shift) / frame.unit - offset
-            ) * stretch + centre
-            values, scores = eigen.leading(
-                x @ x.T, min(count, source.rows)
-            )  # exact; a pass confirms it
-            exact = scores[values > 1e-12 * values[0]] @ x
-            start[: len(exact)] = exact
-        found = eigen.iterate(multiply, start, wanted, SKETCH_TOLERANCE, MOST_SKETCHES)
-        if found is None or len(found[0]) < wanted:
-            raise StreamelmError(
-                f"The variances did not converge in {MOST_SKETCHES} passes; try --precision double, "
-                "or enough --memory for XᵀX."
-            )
-        return found
+                basis = dataclasses.replace(
+                    tally.basis, arrays={"values": found[0], "vectors": found[1]}
+                )
+                return dataclasses.replace(
+                    tally, basis=basis, is_additive=False, is_double=is_double
+                )
 
     def resized(self, tally: Tally) -> Tally:
         held, wanted = tally.basis.arrays.get("values"), self.settings.n_components
         if held is not None and (
-            held.sum() < wanted * _total(tally)
+            held.sum() < wanted * Covariance.of(tally).total
             if isinstance(wanted, float)
             else (wanted or 0) > len(held)
         ):
@@ -225,12 +136,11 @@ class PCA(Method):
     def solve(self, tally: Tally) -> Model:
         from streamelm.compute.eigen import leading, with_sign_rule
 
-        frozen, total, rows = tally.basis.arrays, _total(tally), tally.rows
+        covariance = Covariance.of(tally)
+        frozen, total, rows = tally.basis.arrays, covariance.total, tally.rows
         count = self._count(rows, tally.layout.width)
         values, vectors = (
-            (frozen["values"], frozen["vectors"])
-            if frozen
-            else leading(second_moments(tally), count)
+            (frozen["values"], frozen["vectors"]) if frozen else leading(covariance.matrix(), count)
         )
         if isinstance(share := self.settings.n_components, float):
             count = min(
@@ -238,7 +148,7 @@ class PCA(Method):
             )
         values, components = values[:count], with_sign_rule(vectors[:count])
         is_real = values > (NULL_VARIANCE_IN_DOUBLE if tally.is_double else NULL_VARIANCE) * total
-        size = scaling_terms(tally)[2]
+        size = covariance.size
         deviations = size * np.sqrt(values * rows / max(1, rows - 1))
         if self.settings.whiten:  # a direction with no variance stays at 0
             components *= np.divide(1, deviations, out=np.zeros(count), where=is_real)[:, None]
@@ -253,11 +163,3 @@ class PCA(Method):
         arrays["shares"] = values / (total or 1)
         figures = error_figures(tally, rows * values.sum(), size)
         return Model(tally, arrays, figures | {"L": count, "rank": int(is_real.sum())})
-
-
-def _total(tally: Tally) -> float:
-    """The trace of `second_moments`."""
-    stretch, centre, _ = scaling_terms(tally)
-    return float(
-        np.sum((tally.moments.deviation / tally.basis.frame.unit * stretch) ** 2 + centre**2)
-    )

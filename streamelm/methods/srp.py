@@ -135,9 +135,7 @@ class SRP(Method):
         is_sparse = not isinstance(sample.values, np.ndarray)
         # With no shift, the products of sparse rows follow their non-zeros.
         frame = Frame(np.zeros(width), basis.frame.unit) if is_sparse else basis.frame
-        return dataclasses.replace(
-            basis, frame=frame, arrays={"subsets": subsets}
-        )
+        return dataclasses.replace(basis, frame=frame, arrays={"subsets": subsets})
 
     def step(self, basis: Basis, source: Source) -> ScatterStep:
         return ScatterStep(basis.frame, basis.arrays["subsets"], classes_of(source))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from streamelm.errors import StreamelmError, StreamelmWarning, UsageError
 
 if TYPE_CHECKING:
+    from streamelm.estimators.assessing import compare, evaluate
     from streamelm.estimators.reducers import (
         ELMAE,
         NMF,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         StackedSRP,
     )
     from streamelm.io.opening import open_data
+    from streamelm.quality import figures
 
 __all__ = [
     "ELMAE",
@@ -39,6 +41,9 @@ __all__ = [
     "StreamelmWarning",
     "TiedAutoencoder",
     "UsageError",
+    "compare",
+    "evaluate",
+    "figures",
     "load",
     "merge",
     "open_data",
@@ -54,6 +59,7 @@ _HOMES = {
         "PCELMClassifier",
     ),
     "estimators.stored": ("load", "merge"),
+    "estimators.assessing": ("evaluate", "compare"),
     "io.opening": ("open_data",),
 }
 
@@ -62,6 +68,8 @@ def __getattr__(name: str) -> Any:
     """Imports on first use: scikit-learn alone takes a second, and the commands need none of it."""
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("streamelm")
+    if name == "figures":
+        return importlib.import_module("streamelm.quality.figures")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"streamelm.{home}"), name)

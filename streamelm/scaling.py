@@ -23,7 +23,7 @@ def column_sums(block: Block, rows: Any) -> Sums:
         "squares": moments.squares.copy(),
         "min_value": moments.low.copy(),
         "max_value": moments.high.copy(),
-        "top_row": np.array([moments.row_squares[heaviest], rows[heaviest]]),
+        "top_row": np.array([float(moments.row_squares[heaviest]), rows[heaviest]]),
     }
 
 

@@ -130,6 +130,9 @@ OPTIONS = {
         "auto takes the integer kernels where they win; single and double mean BLAS.",
         ("auto", "single", "double"),
     ),
+    "device": Option(
+        "--device", str, "cuda runs the passes on a GPU, through CuPy.", ("cpu", "cuda")
+    ),
     "workers": Option("--workers", int, "Threads to use. Default: every allowed core."),
     "memory": Option("--memory", str, "Peak memory allowed, as in 2GB. Default: what is free."),
     "scheduler": Option("--scheduler", str, "A dask scheduler's address, or its scheduler file."),
@@ -170,6 +173,7 @@ class RunSettings(Settings):
     """Where and how a job runs."""
 
     precision: str = "auto"
+    device: str = "cpu"
     workers: int | None = None
     memory: str | int | None = None
     scheduler: str | None = None

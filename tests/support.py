@@ -46,6 +46,14 @@ def table(rows=3000, width=60, rank=8, noise=0.3, seed=0, dtype="f4"):
     return x.astype(dtype)
 
 
+def labelled(rows=3000, width=40, classes=3, seed=0):
+    """Non-negative rows, half of their values 0, and labels that depend on them."""
+    y = np.random.default_rng(seed).integers(classes, size=rows)
+    centres = np.random.default_rng(99).normal(size=(classes, width))
+    x = table(rows, width, seed=seed) - table(rows, width, seed=seed).mean(0) + 0.7 * centres[y]
+    return np.maximum(x, 0).astype("f4"), y
+
+
 def store(path, x, chunks=None, **options):
     zarr.create_array(str(path), data=x, chunks=chunks or (700, *x.shape[1:]), **options)
     return str(path)
@@ -70,7 +78,7 @@ def relative_error(got, wanted):
 def hidden(model, x):
     layer = model.encoder_
     z = (np.asarray(x, float) - layer.mean) / layer.scale @ layer.weights + layer.bias
-    return ACTIVATIONS[model.activation](z)
+    return ACTIVATIONS[getattr(model, "activation", "sigmoid")](z)
 
 
 def scaled(model, x):
@@ -89,6 +97,23 @@ def unexplained(model, x, beta=None):
     target = scaled(model, x)
     residual = hidden(model, x) @ (model.components_ if beta is None else beta) - target
     return np.sum(residual**2) / np.sum((target - target.mean(0)) ** 2)
+
+
+def small(method, **settings):
+    """A quick estimator of any method."""
+    from streamelm.estimators.stored import ESTIMATORS
+
+    kind = ESTIMATORS[method]
+    limits = {"max_passes": 8} if hasattr(kind, "max_passes") else {}
+    return kind(6, **limits | settings)
+
+
+def output(model, x):
+    """The numbers that a model of any method gives."""
+    action = next(
+        name for name in ("transform", "decision_function", "predict") if hasattr(model, name)
+    )
+    return getattr(model, action)(x)
 
 
 def invoke(*words):

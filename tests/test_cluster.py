@@ -15,11 +15,15 @@ from distributed import Client, get_task_stream
 
 import streamelm
 from streamelm.engine import cluster
+from streamelm.estimators.stored import ESTIMATORS
 from support import (
     finish,
+    labelled,
+    output,
     refusal,
     relative_error,
     run,
+    small,
     spawn,
     spawn_eager,
     store,
@@ -108,6 +112,23 @@ def test_callers_client_and_dask_arrays(pair, wanted):
     assert any("fold" in str(task["key"]) for task in stream.data)
     assert relative_error(model.components_, wanted.components_) < 1e-6
     assert relative_error(codes, wanted.transform("x.zarr")) < 1e-6
+
+
+@pytest.mark.parametrize("method", ESTIMATORS)
+def test_every_method(pair, method):
+    x, y = labelled()
+    path = store("x.zarr", x)
+    with get_task_stream(pair.client) as stream:
+        model = small(method, scheduler=pair.address).fit(path, y)
+    assert any("fold" in str(task["key"]) for task in stream.data)
+    assert relative_error(output(model, x), output(small(method).fit(x, y), x)) < 1e-4
+
+
+def test_rows_that_workers_cannot_read_are_sent(pair):
+    x, y = labelled()
+    np.savetxt("x.csv", np.column_stack([x, y]), delimiter=",")
+    model = small("elm-classifier", scheduler=pair.address).fit("x.csv", "40")
+    assert relative_error(output(model, x), output(small("elm-classifier").fit(x, y), x)) < 1e-4
 
 
 def test_bad_data_is_named(pair):

@@ -33,7 +33,7 @@ def test_fit_names_its_model_and_sums_up(x):
         assert word in text
     wanted = streamelm.ELMAE(12).fit(x)
     np.testing.assert_allclose(streamelm.load("x.elm.npz").components_, wanted.components_)
-    assert run("info", "x.elm.npz") == wanted.summary()
+    assert run("info", "x.elm.npz") == wanted.summary() | {"by_size": wanted.by_size()}
 
 
 @pytest.mark.parametrize("suffix", ["zarr", "npy"])
@@ -170,6 +170,7 @@ def test_demo():
     assert "$ streamelm fit" in text
     assert zarr.open_array("streamelm-demo/codes.zarr").shape[1] == 64
     assert run("info", "streamelm-demo/model.npz")["explained"] > 0.9
+    assert "<img" in Path("streamelm-demo/report.html").read_text()
     assert "--force" in refusal("demo")
 
 

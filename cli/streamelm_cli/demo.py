@@ -1,5 +1,6 @@
 """A first run on real pictures, with no download."""
 
+import importlib.util
 import shlex
 from pathlib import Path
 
@@ -38,19 +39,26 @@ def _write_patches(path: Path, force: bool) -> None:
 @click.pass_context
 def demo(ctx: click.Context, folder: Path, force: bool) -> None:
     """Fit and transform some pictures in FOLDER, and show the commands."""
-    data, model, codes = (folder / name for name in ("patches.zarr", "model.npz", "codes.zarr"))
-    for path in (data, model, codes):
+    data, model, codes, report = (
+        folder / name for name in ("patches.zarr", "model.npz", "codes.zarr", "report.html")
+    )
+    for path in (data, model, codes, report):
         if path.exists() and not force:
             raise StreamelmError(f"{path} exists; replace it with --force, or name another folder.")
+    can_draw = importlib.util.find_spec("matplotlib") is not None
     folder.mkdir(parents=True, exist_ok=True)
     _write_patches(data, force)
-    for command in (
+    commands = [
         ["fit", data, "--method", "selm", "--L", 64, "-o", model],
         ["transform", model, data, "-o", codes],
-    ):
+        ["evaluate", model, data, *["--report", report] * can_draw],
+    ]
+    for command in commands:
         words = [*map(str, command), *["--force"] * force]
         click.echo(f"\n$ streamelm {shlex.join(words)}")
         ctx.find_root().command.main(words, "streamelm", standalone_mode=False)
+    hint = 'For a report with pictures: pip install "streamelm[report]".'
+    click.echo(f"\nOpen {report} in a browser." if can_draw else f"\n{hint}")
 
 
 COMMANDS = [demo]

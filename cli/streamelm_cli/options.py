@@ -58,10 +58,13 @@ def given(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if options.get(name) is not None}
 
 
+force = click.option("--force", is_flag=True, help="Replace an existing output.")
+
+
 def output(text: str, *, required: bool = True) -> Decorator:
     return together(
         click.option("-o", "--output", metavar="PATH", required=required, help=text),
-        click.option("--force", is_flag=True, help="Replace an existing output."),
+        force,
     )
 
 

@@ -1,49 +1,39 @@
 """Results as JSON, or as a few aligned lines."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from streamelm.errors import without_credentials
-
-_LABELS = {"nmse": "NMSE", "explained": "variance explained", "seconds": "time"}
-
-
-def _text(name: str, value: Any) -> str:
-    if name in ("explained", "accuracy", "recall"):
-        return f"{value:.2%}"
-    if name == "seconds":
-        return f"{value:.1f} s"
-    if name == "peak_memory":
-        from streamelm.engine.plan import format_bytes
-
-        return format_bytes(value)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, list | tuple):
-        value = [*value[:20], f"… ({len(value):,} in all)"] if len(value) > 20 else value
-        return (" × " if name.endswith("shape") else ", ").join(_text("", item) for item in value)
-    if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
-    return str(value)
+from streamelm.quality import tables
 
 
-def show(result: dict[str, Any], as_json: bool, hidden: tuple[str, ...] = ()) -> None:
-    for name in result.keys() & {"model", "output", "data"}:
-        result[name] = without_credentials(result[name])
+def _echo_aligned(lines: Sequence[Sequence[str]]) -> None:
+    lines = [
+        ["".join(c if c.isprintable() else "?" for c in cell) for cell in line] for line in lines
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def show(result: dict[str, Any], as_json: bool, hidden: Sequence[str] = ()) -> None:
+    for name in result.keys() & {"model", "output", "data", "report"}:
+        result[name] = result[name] and without_credentials(result[name])
     if as_json:
         click.echo(json.dumps(result))
         return
-    lines = {
-        _LABELS.get(name, name.replace("_", " ")): _text(name, value)
-        for name, value in result.items()
-        if name not in ("notes", *hidden)
-        and value not in (None, [], ())
-        and (name, value) != ("always_missing", 0)
-    }
-    width = max(map(len, lines))
-    for label, text in lines.items():
-        click.echo(f"{label:<{width}}  {text}")
+    if "peak_memory" in result:
+        from streamelm.engine.plan import format_bytes
+
+        result["peak_memory"] = format_bytes(result["peak_memory"])
+    if result.get("results"):
+        _echo_aligned(tables.table(result["results"]))
+    _echo_aligned(list(tables.facts(result, (*hidden, "results")).items()))
     for note in result.get("notes", ()):
         click.echo(f"Note: {note}")
+    if len(result.get("by_size", ())) > 1:
+        click.echo("\nWith fewer components (`refit --L`):")
+        _echo_aligned([line[1:] for line in tables.table(result["by_size"])])

@@ -120,6 +120,12 @@ class Arithmetic:
     def __init__(self, dtype: Any, threads: int = 1) -> None:
         self.dtype, self.threads = np.dtype(dtype), threads
 
+    def __enter__(self) -> None:
+        """Entered by the thread that uses it."""
+
+    def __exit__(self, *error: Any) -> None:
+        pass
+
     def put(self, array: np.ndarray) -> Any:
         """`array` in the working dtype, where the blocks live."""
         return array.astype(self.dtype, copy=False)

@@ -16,8 +16,13 @@ class ArithmeticChoice:
     threads: int = 1
     in_numpy: bool = False  # for work that is done sooner than numba could load
     is_sparse: bool = False
+    device: str = "cpu"
 
     def make(self) -> Arithmetic:
+        if self.device == "cuda":
+            from streamelm.compute.cuda import CudaArithmetic
+
+            return CudaArithmetic(np.float64 if self.precision == "double" else np.float32)
         if self.in_numpy:
             return Arithmetic(np.float32 if self.precision == "single" else np.float64)
         from streamelm.compute.compiled import CompiledArithmetic

@@ -10,6 +10,7 @@ import threading
 import time
 import warnings
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import cache
 from typing import Any
@@ -131,6 +132,10 @@ class Cluster:
         cores = max((worker["nthreads"] for worker in workers), default=1)
         machines = max(1, round(sum(worker["nthreads"] for worker in workers) / cores))
         return Capacity(cores, budget, machines, PARTITION_SECONDS)
+
+    def least(self, function: Callable[[], int]) -> int:
+        """The least that `function` gives on any worker."""
+        return min(self.client.run(function).values())
 
     def _submit(
         self, shared: Any, source: Source, plan: Plan, group: list[tuple[str, range]], rank: int

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamelm.compute import cuda
 from streamelm.compute.choice import ArithmeticChoice
 from streamelm.compute.threads import blas_threads
 from streamelm.engine import cluster, sampling
@@ -21,10 +22,12 @@ from streamelm.engine.progress import progress_bar
 from streamelm.engine.reading import Batch, checked, read_blocks
 from streamelm.engine.sums import Sums, add_into
 from streamelm.engine.tasks import MapStep, MapTask, SumStep, SumTask, Task, Tick
-from streamelm.errors import StreamelmError
+from streamelm.errors import StreamelmError, UsageError
 from streamelm.io.sinks import Sink
 from streamelm.io.source import Source, joined
 from streamelm.settings import RunSettings
+
+CUDA_BASE_BYTES = 1500 << 20  # the host memory of a process with a CUDA context
 
 logger = logging.getLogger("streamelm")
 
@@ -35,6 +38,7 @@ def _version(source: Source) -> list[Any]:
         source.inventory().version,
         source.layout,
         source.drops_rows,
+        source.split,
         source.identity,
     ]
     return [*version, source.labels and (source.labels.names, *_version(source.labels.source))]
@@ -87,7 +91,16 @@ class Engine:
         self, source: Source, cost: Cost, *, sink: Sink | None = None, precision: str | None = None
     ) -> Plan:
         """Reads nothing, and refuses a job that cannot fit."""
-        capacity = self._workers_for(source, sink)[1]
+        workers, capacity = self._workers_for(source, sink)
+        if self.settings.device == "cuda" and cost.needs_kernels:
+            if source.is_sparse:
+                raise UsageError(
+                    "Sparse rows have kernels for the CPU only; leave out --device cuda."
+                )
+            free = workers.least(cuda.free_bytes) if workers else cuda.free_bytes()
+            capacity = dataclasses.replace(
+                capacity, device_memory=0.9 * free, block_scale=8, base_bytes=CUDA_BASE_BYTES
+            )
         if is_small(source, cost) and source.rows * source.row_bytes < 1 << 22:
             capacity = dataclasses.replace(capacity, cores=1, machines=1)
         itemsize = 8 if (precision or self.settings.precision) == "double" else 4
@@ -95,8 +108,9 @@ class Engine:
         return make_plan(source, cost, capacity, align=align, itemsize=itemsize)
 
     def _choice(self, source: Source, cost: Cost, plan: Plan, precision: str) -> ArithmeticChoice:
+        device = self.settings.device if cost.needs_kernels else "cpu"
         in_numpy = is_small(source, cost) or not cost.needs_kernels
-        return ArithmeticChoice(precision, plan.threads, in_numpy, source.is_sparse)
+        return ArithmeticChoice(precision, plan.threads, in_numpy, source.is_sparse, device)
 
     def fits(self, source: Source, cost: Cost) -> bool:
         try:
@@ -112,7 +126,8 @@ class Engine:
     def sample(self, source: Source, cost: Cost, seed: int, *, checks: bool = True) -> Batch:
         """The rows of `sampling.sample_runs`, for a pass that will cost `cost`."""
         with ThreadPoolExecutor(1) as loader:
-            if not is_small(source, cost) and not self._workers_for(source, None)[0]:
+            is_here = self.settings.device == "cpu" and not self._workers_for(source, None)[0]
+            if is_here and cost.needs_kernels and not is_small(source, cost):
                 loader.submit(ArithmeticChoice(self.settings.precision).load_kernels)
             count = sampling.RUNS
             while True:  # where rows are dropped, it may take more runs to find enough

@@ -46,6 +46,9 @@ class Capacity:
     machines: int = 1
     partition_seconds: float = 1.5
     most_partition_bytes: float = math.inf  # matters where a partition is held whole
+    base_bytes: int = BASE_BYTES
+    device_memory: float = math.inf
+    block_scale: int = 1  # a GPU needs larger blocks to be kept busy
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,10 @@ def format_bytes(count: float) -> str:
     return f"{math.ceil(count / 1e8) / 10} GB"
 
 
-def block_rows_for(cost: Cost) -> int:
+def block_rows_for(cost: Cost, scale: int = 1) -> int:
     """Rounding is done block by block, so this depends on neither the workers nor the budget."""
     fitting = max(16, BLOCK_CELLS // cost.cells_per_row)
-    return min(BLOCK_ROWS, 1 << fitting.bit_length() - 1)
+    return min(scale * BLOCK_ROWS, 1 << fitting.bit_length() - 1)
 
 
 def is_small(source: Source, cost: Cost) -> bool:
@@ -100,9 +103,15 @@ def _partitions(
 
 
 def _peak_bytes(
-    source: Source, cost: Cost, tasks: int, sets_of_sums: int, slab_rows: int, itemsize: int
+    source: Source,
+    cost: Cost,
+    tasks: int,
+    sets_of_sums: int,
+    block_rows: int,
+    slab_rows: int,
+    itemsize: int,
 ) -> int:
-    block_rows = min(block_rows_for(cost), source.rows)
+    block_rows = min(block_rows, source.rows)
     # A slab is held compressed, decoded and gathered while the one before it is still in use.
     slab = max(min(slab_rows, source.rows) * source.row_bytes, source.chunk_bytes)
     reading = slab * 4 * (1 + SLABS_AHEAD * source.is_remote)
@@ -111,19 +120,26 @@ def _peak_bytes(
     working = tasks * (cost.task_bytes + reading + block)
     # The allocator need not give back what the tasks worked in.
     after = cost.sums_bytes + cost.solve_bytes + min(working, tasks * (64 << 20))
-    return BASE_BYTES + cost.shared_bytes + max(sets_of_sums * cost.sums_bytes + working, after)
+    return cost.shared_bytes + max(sets_of_sums * cost.sums_bytes + working, after)
 
 
 def make_plan(
     source: Source, cost: Cost, capacity: Capacity, *, align: int | None = None, itemsize: int = 4
 ) -> Plan:
     """The fastest plan that fits. Partitions start at multiples of `align`, or of a block."""
-    block_rows = block_rows_for(cost)
+    block_rows = block_rows_for(cost, capacity.block_scale)
     slab_bytes = REMOTE_SLAB_BYTES if source.is_remote else SLAB_BYTES
     whole_chunks = source.slab_rows(slab_bytes)
     if source.chunk_rows == 1:
         whole_chunks = max(1, whole_chunks // block_rows) * block_rows
     most_tasks = min(capacity.cores, math.ceil(source.rows / (align or block_rows)))
+    on_device = cost.sums_bytes + 2 * cost.task_bytes + 32 * block_rows * cost.cells_per_row
+    most_tasks = int(min(most_tasks, capacity.device_memory / on_device))
+    if not most_tasks:
+        raise OverBudgetError(
+            f"This job needs {format_bytes(on_device)} on the GPU, which has "
+            f"{format_bytes(capacity.device_memory)} free; lower --L."
+        )
     slab_rows = whole_chunks
     while True:
         for tasks in range(most_tasks, 0, -1):
@@ -134,7 +150,9 @@ def make_plan(
                 choices.append(([range(source.rows)], 1))
             for partitions, window in choices:
                 sets = min(window + 1, len(partitions))
-                peak = _peak_bytes(source, cost, tasks, sets, slab_rows, itemsize)
+                peak = capacity.base_bytes + _peak_bytes(
+                    source, cost, tasks, sets, block_rows, slab_rows, itemsize
+                )
                 if peak <= capacity.memory:
                     threads = max(1, capacity.cores // tasks)
                     return Plan(block_rows, slab_rows, partitions, tasks, threads, window, peak)

@@ -37,8 +37,15 @@ def _places(values: Any, test: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(values.indptr, stored, side="right") - 1, values.indices[stored]
 
 
+def _only(batch: Batch, kept: np.ndarray) -> Batch:
+    labels = None if batch.labels is None else batch.labels[kept]
+    return Batch(np.asarray(batch.rows)[kept], batch.values[kept], labels)
+
+
 def checked(source: Source, batch: Batch) -> Batch:
     """`batch`, less the rows with NaN if the source drops those. Any other gap is an error."""
+    if source.split:
+        batch = _only(batch, np.flatnonzero(source.split.holds(batch.rows)))
     values = batch.values
     stored = values if isinstance(values, np.ndarray) else values.data
     if source.refuses_negatives and stored.dtype.kind != "u" and (stored < 0).any():
@@ -58,9 +65,7 @@ def checked(source: Source, batch: Batch) -> Batch:
             f"{source.name} has NaN at {source.place(batch.rows[rows[0]], columns[0])}; remove it, "
             "or use --missing mean or --missing drop."
         )
-    kept = np.delete(np.arange(len(batch.rows)), rows)
-    labels = None if batch.labels is None else batch.labels[kept]
-    return Batch(np.asarray(batch.rows)[kept], values[kept], labels)
+    return _only(batch, np.delete(np.arange(len(batch.rows)), rows))
 
 
 def _slabs(source: Source, rows: range, slab_rows: int) -> Iterator[Any]:

@@ -57,7 +57,11 @@ class Task(ABC):
                 )
         arithmetic = self.choice.make()
         # Values that overflow the frame show in the sums, and the method deals with them there.
-        with blas_threads(self.choice.threads), np.errstate(over="ignore", invalid="ignore"):
+        with (
+            arithmetic,
+            blas_threads(self.choice.threads),
+            np.errstate(over="ignore", invalid="ignore"),
+        ):
             return self.run(rows, arithmetic, tick)
 
     def batches(self, rows: range, blocks: Iterable[range], tick: Tick) -> Iterator[Batch]:

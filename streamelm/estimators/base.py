@@ -1,5 +1,6 @@
 """What all estimators share."""
 
+import dataclasses
 import numbers
 import os
 import warnings
@@ -30,6 +31,7 @@ from streamelm.methods.base import Method
 from streamelm.methods.table import METHODS, method_of
 from streamelm.model import Model, Tally
 from streamelm.model_file import is_model, write_model
+from streamelm.quality.measures import by_size
 from streamelm.settings import METHOD_SETTINGS, RunSettings, method_settings
 
 PathLike = str | os.PathLike
@@ -61,8 +63,12 @@ class Estimator(RunSettings, BaseEstimator):
         del chosen["random_state"]  # the weights are drawn already
         return fitting.with_settings(tally, chosen)
 
+    def _run_settings(self) -> RunSettings:
+        """For anything but a fit's own passes, which alone have checkpoints."""
+        return dataclasses.replace(RunSettings.of(self), checkpoint=None)
+
     def _keep(self, start: Model | Tally) -> Self:
-        self._state = Fitted(start, self)
+        self._state = Fitted(start, self._run_settings())
         return self
 
     def _warn_of(self, tally: Tally) -> None:
@@ -128,7 +134,9 @@ class Estimator(RunSettings, BaseEstimator):
                 tally = fitting.fit(method, whole, engine, is_partial=True)
             else:
                 method.cost(labelled_for(method, whole))
-                state = Fitted((method, [*kept, copy := _copied(source, method)]), self)
+                state = Fitted(
+                    (method, [*kept, copy := _copied(source, method)]), self._run_settings()
+                )
                 values = copy.read(0, copy.rows)
                 if not is_finite(values.data if copy.is_sparse else values):
                     state.tally  # noqa: B018 (so that this batch is refused now, if it is to be)
@@ -165,17 +173,16 @@ class Estimator(RunSettings, BaseEstimator):
 
     def _apply(self, action: str, X: Any, out: PathLike | None, overwrite: bool) -> Any:
         mapping = self._fitted.mapping(action)
-        if out is None and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
+        is_here = out is None and self.device == "cpu"
+        if is_here and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
             return mapping.few_rows(X, self.precision)
         source = as_source(X, like=None if action == "inverse" else self._fitted.layout)
         if action != "inverse":
             self._check_width(source)
         if out is None and isinstance(getattr(source, "inner", source), DaskSource):
-            return mapping.lazily(source, self.precision, self.missing)
+            return mapping.lazily(source, self._run_settings(), self.missing)
         output = None if out is None else Output(os.fspath(out), overwrite, source.locations)
-        run = RunSettings.of(self)
-        run.checkpoint = None
-        with Engine(run) as engine:
+        with Engine(self._run_settings()) as engine:
             result = mapping.run(source, engine, output, self.missing)
         return result if out is None else out
 
@@ -237,6 +244,10 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ) -> Any:
         """The least-squares way back from reduced rows, in the input's shape and units."""
         return self._apply("inverse", X, out, overwrite)
+
+    def by_size(self) -> list[dict[str, Any]]:
+        """The training error with fewer components, from the stored sums."""
+        return by_size(self._fitted.model)
 
     @property
     def components_(self) -> Any:

@@ -18,8 +18,7 @@ class Fitted:
     def __init__(
         self, start: Model | Tally | tuple[Method, list[Source]], run: RunSettings
     ) -> None:
-        self._start, self._run = start, RunSettings.of(run)
-        self._run.checkpoint = None
+        self._start, self._run = start, run
         self._mappings: dict[str, Mapping] = {}
 
     @property

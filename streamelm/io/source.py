@@ -63,6 +63,21 @@ class Labels(NamedTuple):
     names: np.ndarray | None = None
 
 
+@dataclass(frozen=True)
+class RowSplit:
+    """A fifth of the rows are for testing. A hash of its number says which side a row is on."""
+
+    seed: int
+    is_test: bool
+
+    def holds(self, rows: Any) -> np.ndarray:
+        mixed = (np.asarray(rows, np.uint64) + np.uint64(self.seed + 1)) * np.uint64(
+            0x9E3779B97F4A7C15
+        )
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        return ((mixed >> np.uint64(32)) % np.uint64(5) == 0) == self.is_test
+
+
 class Source(ABC):
     """A table of `rows` × `width` real numbers. Safe to read from several threads."""
 
@@ -77,6 +92,7 @@ class Source(ABC):
     is_remote: bool = False
     is_in_memory: bool = False
     drops_rows: bool = False  # whether a row with NaN is passed over, not refused
+    split: RowSplit | None = None  # the rows on its other side are passed over
     refuses_negatives: bool = False
     is_strict: bool = False  # whether an absent chunk is refused
     labels: Labels | None = None
@@ -204,6 +220,7 @@ class Elsewhere(Source):
             "dtype",
             "values_per_row",
             "drops_rows",
+            "split",
             "refuses_negatives",
             "labels",
         ):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.compute.blas import Arithmetic
+from streamelm.compute.choice import ArithmeticChoice
 from streamelm.compute.threads import blas_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import block_rows_for
@@ -21,6 +22,7 @@ from streamelm.jobs.missing import completed
 from streamelm.methods.reduced import Reduced
 from streamelm.methods.table import method_of
 from streamelm.model import Model
+from streamelm.settings import RunSettings
 
 logger = logging.getLogger("streamelm")
 
@@ -28,12 +30,13 @@ logger = logging.getLogger("streamelm")
 def _map_dask_chunk(
     values: np.ndarray, job: tuple[list[Any], Elsewhere, Any], block_info: Any
 ) -> np.ndarray:
-    (steps, source, precision), (start, stop) = job, block_info[0]["array-location"][0]
+    (steps, source, choice), (start, stop) = job, block_info[0]["array-location"][0]
     dtype, rows, held = block_info[None]["dtype"], range(start, stop), source.holding(values, start)
     *fronts, step = steps
     reduced: Source = Reduced(held, fronts[0]) if fronts else held
-    with blas_threads(1):
-        apply, block_rows = step.bind(Arithmetic(precision)), block_rows_for(step.cost(reduced))
+    arithmetic = choice.make()
+    with arithmetic, blas_threads(1):
+        apply, block_rows = step.bind(arithmetic), block_rows_for(step.cost(reduced))
         blocks = mapped_rows(reduced, rows, block_rows, max(1, len(rows)), apply, step.width, dtype)
         return np.concatenate([np.empty((0, step.width), dtype), *blocks])
 
@@ -78,12 +81,15 @@ class Mapping:
             self._bound[dtype] = self.step.bind(Arithmetic(dtype))
         return self._bound[dtype](values)
 
-    def lazily(self, source: Source, precision: str, missing: str | None = None) -> Any:
+    def lazily(self, source: Source, run: RunSettings, missing: str | None = None) -> Any:
         """A dask array of the results, in the chunks of the input's rows."""
         import dask.array
 
         source, layout = self._prepared(source, missing), self._layout_for(source)
-        working = self._working_dtype(source.dtype, precision)
+        working = self._working_dtype(source.dtype, run.precision)
+        choice = ArithmeticChoice(
+            "double" if working == np.float64 else "single", in_numpy=True, device=run.device
+        )
         dtype, steps = self._result_dtype(source, working), [self.step]
         if isinstance(source, Reduced):
             steps, source = [source.step, self.step], source.inner
@@ -91,7 +97,7 @@ class Mapping:
         result = dask.array.map_blocks(
             _map_dask_chunk,
             rows,
-            dask.delayed((steps, Elsewhere(source), working), traverse=False),
+            dask.delayed((steps, Elsewhere(source), choice), traverse=False),
             chunks=(rows.chunks[0], self.step.width),
             meta=np.empty((0, 0), dtype),
             dtype=dtype,

@@ -44,7 +44,7 @@ def dry_run(method: Method, source: Source, engine: Engine) -> dict[str, Any]:
 
 
 def _dropped_note(source: Source, tally: Tally) -> str | None:
-    count = source.rows - tally.rows
+    count = 0 if source.split else source.rows - tally.rows
     return f"{count:,} of {source.rows:,} rows have NaN and were passed over." if count else None
 
 
@@ -176,6 +176,13 @@ def with_settings(tally: Tally, changes: dict[str, Any]) -> Tally:
                 f"The model was made with {OPTIONS[name].flag} {held}; another needs a new fit."
             )
     return METHODS[tally.method](settings).resized(dataclasses.replace(tally, settings=settings))
+
+
+def with_missing(model: Model, missing: str | None) -> Model:
+    settings = dataclasses.replace(
+        model.tally.settings, missing=missing or model.tally.settings.missing
+    )
+    return dataclasses.replace(model, tally=dataclasses.replace(model.tally, settings=settings))
 
 
 def solve(tally: Tally) -> Model:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamelm import encoder
 from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import row_times
+from streamelm.compute.frame import Frame, row_times
 from streamelm.encoder import Layer
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import Batch
@@ -76,7 +76,7 @@ class SparseAutoencoder(Method):
             solve_bytes=8 * nodes * (6 * nodes + width * (1 + 2 * self.settings.orthonormal)),
         )
 
-    def basis(self, moments: Moments, sample: Batch) -> Basis:
+    def basis(self, moments: Moments, sample: Batch | None) -> Basis:
         settings, scale = self.settings, self.scale_for(moments)
         rng, nodes = np.random.default_rng(settings.random_state), settings.n_components
         # A column with no deviation has no unit to be scaled by, so it gets no weight.
@@ -154,6 +154,31 @@ class SparseAutoencoder(Method):
         )
         basis = dataclasses.replace(tally.basis, encoder=layer)
         return dataclasses.replace(tally, basis=basis, sums=hidden.first_nodes(tally.sums, nodes))
+
+    def smaller(self, model: Model, size: int) -> Model:
+        method = type(self)(dataclasses.replace(self.settings, n_components=size))
+        return method.solve(
+            method.resized(dataclasses.replace(model.tally, settings=method.settings))
+        )
+
+    def from_gram(self, tally: Tally) -> Tally:
+        """A linear auto-encoder's tally from one that holds XᵀX, with no pass."""
+        from streamelm.compute.solvers import symmetric
+
+        sums, basis = tally.sums, self.basis(tally.moments, None)
+        basis = dataclasses.replace(basis, frame=Frame(tally.basis.frame.shift, basis.frame.unit))
+        ratio, affine = tally.basis.frame.unit / basis.frame.unit, _stage(basis).affine
+        weights = affine.weights * affine.gain
+        cross = (weights.T * ratio) @ symmetric(sums["gram"]) * ratio
+        sums = sums | {"sum": sums["sum"] * ratio, "squares": sums["squares"] * ratio**2}
+        sums |= {
+            "gram": cross @ weights,
+            "cross": cross,
+            "left_sum": sums["left_sum"] * ratio @ weights,
+        }
+        return dataclasses.replace(
+            tally, method=self.name, settings=self.settings, basis=basis, sums=sums
+        )
 
     def reconstruct(self, model: Model) -> Chain:
         beta = model.arrays.get("beta", model.arrays["components"])

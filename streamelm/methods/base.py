@@ -154,6 +154,10 @@ class Method(ABC):
         """`tally`, made to suit this method's L. The default suits any."""
         return tally
 
+    def smaller(self, model: Model, size: int) -> Model | None:
+        """The model with only its first components, where the sums give that."""
+        return None
+
     def transform(self, model: Model) -> Any:
         arrays = model.arrays
         components = arrays["components"]

@@ -23,6 +23,7 @@ from streamelm.methods.srp import SRP, srp_layer
 from streamelm.model import Basis, Model, Tally
 from streamelm.scaling import Moments
 
+BIAS_SPREAD = 0.5
 FEW_COLUMNS = 16  # up to which ternary weights give too few directions
 
 
@@ -42,7 +43,7 @@ def _additive_layer(rng: np.random.Generator, basis: Basis, nodes: int, activati
         frame.unit,
         pattern,
         float(gain),
-        0.5 * rng.standard_normal(nodes),
+        BIAS_SPREAD * rng.standard_normal(nodes),
         activation,
     )
 
@@ -302,6 +303,10 @@ class PCELM(Classifier):
         layer, first = srp_layer(
             settings, settings.n_components, settings.activation, source, engine
         )
+        bias = BIAS_SPREAD * np.random.default_rng([settings.random_state, 2]).standard_normal(
+            len(layer.bias)
+        )
+        layer = dataclasses.replace(layer, bias=bias)
         moments, scale = first.moments, first.basis.scale
         return self.tally(
             Basis(scale, moments, moments.frame(scale), layer, self._weights), source, engine

@@ -133,6 +133,12 @@ class PCA(Method):
             raise UsageError(f"The model has {len(held)} components; more need a new fit.")
         return tally
 
+    def smaller(self, model: Model, size: int) -> Model:
+        covariance = Covariance.of(model.tally)
+        explained = model.tally.rows * covariance.total * model.arrays["shares"][:size].sum()
+        arrays = model.arrays | {"components": model.arrays["components"][:size]}
+        return Model(model.tally, arrays, error_figures(model.tally, explained, covariance.size))
+
     def solve(self, tally: Tally) -> Model:
         from streamelm.compute.eigen import leading, with_sign_rule
 

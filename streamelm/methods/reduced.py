@@ -23,12 +23,13 @@ class Reduced(Source):
             "is_remote",
             "is_in_memory",
             "drops_rows",
+            "split",
             "is_strict",
             "labels",
         )
         vars(self).update({name: getattr(inner, name) for name in kept})
         self.inner, self.step, cost = copy.copy(inner), step, step.cost(inner)
-        self.inner.labels = None
+        self.inner.labels = self.inner.split = None
         self.layout = Layout((step.width,), (inner.rows,))
         self.dtype = np.result_type(inner.dtype, np.float32)
         self._slab_rows, self._block_rows = inner.slab_rows(1 << 22), block_rows_for(cost)

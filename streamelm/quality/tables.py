@@ -1,0 +1,60 @@
+"""Measures as text, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+LABELS = {"nmse": "NMSE", "explained": "variance explained", "seconds": "time", "r2": "R²"}
+_SHARES = ("explained", "accuracy", "recall")
+
+
+def label(name: str) -> str:
+    return LABELS.get(name, name.replace("_", " "))
+
+
+def text(name: str, value: Any) -> str:
+    if name in _SHARES:
+        return f"{value:.2%}"
+    if name == "seconds":
+        return f"{value:.2f} s" if value < 1 else f"{value:.1f} s"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        shown = [text("", item) for item in value]
+        shown = (
+            [*shown[:16], "…", f"{shown[-1]} ({len(shown):,} in all)"] if len(shown) > 20 else shown
+        )
+        return (" × " if name.endswith("shape") else ", ").join(shown)
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    return str(value)
+
+
+def facts(result: dict[str, Any], hidden: Sequence[str] = ()) -> dict[str, str]:
+    """Those that say something, by their labels."""
+    return {
+        label(name): text(name, value)
+        for name, value in result.items()
+        if name not in ("notes", "by_size", *hidden)
+        and value not in (None, [], ())
+        and (name, value) != ("always_missing", 0)
+    }
+
+
+def table(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
+    """A header and a line for each row, with deviations where there were several trials."""
+    names = [
+        name
+        for name in dict.fromkeys(key for row in rows for key in row)
+        if not name.endswith("_sd")
+    ]
+
+    def cell(row: dict[str, Any], name: str) -> str:
+        if row.get(name) is None:
+            return ""
+        deviation = row.get(f"{name}_sd") if name != "seconds" else None
+        spread = (
+            f"{100 * deviation:.2f}" if deviation and name in _SHARES else f"{deviation or 0:.2g}"
+        )
+        return text(name, row[name]) + f" ± {spread}" * bool(deviation)
+
+    return [[label(name) for name in names], *([cell(row, name) for name in names] for row in rows)]

@@ -82,6 +82,11 @@ def scatter(codes: np.ndarray, labels: Any = None) -> Any:
     axes.set(xlabel=names[0], ylabel=names[1] if codes.shape[1] > 1 else "Row of the sample")
     axes.spines[["top", "right"]].set_visible(False)
     style = {"s": 6 if len(x) > 500 else 22, "linewidths": 0, "alpha": 0.75, "rasterized": True}
+    for values, name in ((x, "x"), (y, "y")):  # a few far rows must not squeeze the rest into a dot
+        low, high = np.quantile(values, [0.02, 0.98])
+        if np.ptp(values) > 4 * (high - low) > 0:
+            axes.set(**{f"{name}lim": (low - (high - low) / 4, high + (high - low) / 4)})
+            axes.set_title("The farthest rows are outside the frame", fontsize="small")
     if labels is None:
         axes.scatter(x, y, **style)
         return figure

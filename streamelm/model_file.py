@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import zipfile
 import zlib
 from typing import IO, Any
@@ -18,6 +19,8 @@ from streamelm.scaling import Moments
 from streamelm.settings import METHOD_SETTINGS
 
 FORMAT = 1
+_LARGE_BYTES = 1 << 26
+_LARGE_SUMS = [f"sums.{name}" for name in ("gram", "cross", "scatter", "stack_hidden")]
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 _PLAIN_FIELDS = ("is_double", "is_additive", "parts", "notes")
 
@@ -127,7 +130,12 @@ def _model(header: dict[str, Any], archive: Any, prefix: str = "") -> Model:
     return Model(tally, groups[""], header["figures"])
 
 
-def read_model(location: str) -> Model:
+def read_model(location: str, *, only_to_apply: bool = False) -> Model:
+    """With `only_to_apply`, a large file's large sums stay on disk."""
+    if os.path.isdir(location):
+        raise StreamelmError(
+            f"{location} is a folder, not a model; the model comes before the data."
+        )
     with locations.open_file(locations.resolved(location)) as file:
         try:
             archive = np.lib.npyio.NpzFile(file)
@@ -139,6 +147,8 @@ def read_model(location: str) -> Model:
                     f"{location} is from a newer streamelm (format {header['streamelm_format']}, "
                     f"method {header['method']}); upgrade to open it."
                 )
+            if only_to_apply and file.seek(0, os.SEEK_END) > _LARGE_BYTES:
+                header["arrays"] = [key for key in header["arrays"] if key not in _LARGE_SUMS]
             return _model(header, archive)
         except StreamelmError:
             raise

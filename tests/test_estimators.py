@@ -38,7 +38,9 @@ def test_kinds_of_input_agree():
 def test_dask_arrays_stay_lazy():
     x, reads = table(), []
     model = SELMAE(8).fit(x)
-    lazy = da.from_array(x, 1000).map_blocks(lambda b: reads.append(1) or b, meta=x[:0])
+    lazy = da.from_array(x, ((1000, 0, 2000), 60)).map_blocks(
+        lambda b: reads.append(1) or b, meta=x[:0]
+    )
     back = model.inverse_transform(model.transform(lazy))
     assert not reads
     np.testing.assert_allclose(
@@ -58,6 +60,18 @@ def test_transform_into_a_store():
         model.transform(path, out="codes.zarr")
     with pytest.raises(StreamelmError, match="input"):
         model.transform(zarr.open_array(path), out=path, overwrite=True)
+
+
+def test_arrays_on_files_are_inputs_too():
+    model = SELMAE(60).fit(x := table())
+    np.save("x.npy", x)
+    model.transform(x, out="codes.zarr")
+    for data, out in (
+        (np.load("x.npy", mmap_mode="r"), "x.npy"),
+        (da.from_zarr("codes.zarr"), "codes.zarr"),
+    ):
+        with pytest.raises(StreamelmError, match="input"):
+            model.transform(data, out=out, overwrite=True)
 
 
 def test_save_replaces_models_only():

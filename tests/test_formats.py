@@ -9,7 +9,9 @@ import zipfile
 from pathlib import Path
 
 import anndata
+import dask.dataframe as dd
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -376,3 +378,71 @@ def test_files_written_by_other_software():
                 assert list(source.layout.shape) == facts["shape"]
                 assert np.isnan(values).sum() == facts["nan"]
                 assert np.nansum(values) == pytest.approx(facts["finite_sum"], abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_netcdf_gaps_with_no_value_named(kind):
+    with netCDF4.Dataset("v.nc", "w", format=kind) as file:
+        file.createDimension("t", 4)
+        variable = file.createVariable("v", "f4", ("t",))
+        variable.valid_range = np.float32([0, 9])
+        variable[:] = np.ma.array([1, 2, -999, 4], mask=[0, 1, 0, 0])
+    with netCDF4.Dataset("v.nc") as file:
+        for data in ("v.nc", file["v"]):
+            np.testing.assert_array_equal(everything(open_data(data))[:, 0], [1, np.nan, np.nan, 4])
+
+
+def test_genes_axes_and_layers_must_match():
+    cells = annotated(sp.csr_matrix(X))
+    cells.var_names = NAMES
+    cells.write_h5ad("a.h5ad")
+    turned = cells[:, ::-1].copy()
+    del turned.layers["twice"]
+    turned.write_h5ad("b.h5ad")
+    model = SELMAE(4).fit("a.h5ad")
+    for data in ("b.h5ad", turned):
+        assert relative_error(model.transform(data), model.transform(X)) < 1e-5
+    run("fit", "a.h5ad", "--array", "twice", "--L", 3, "-o", "m.npz")
+    assert "no array layers/twice" in refusal("transform", "m.npz", "b.h5ad", "-o", "out")
+    square = cube().v[:, :, :4]
+    with pytest.raises(StreamelmError, match="order t, x, y"):
+        SELMAE(3).fit(square).transform(square.transpose("t", "x", "y"))
+
+
+def test_other_tables_in_python():
+    frame = pd.DataFrame(X, columns=NAMES).assign(kind=KINDS)
+    pairs = zip(np.split(X, 3), np.split(KINDS, 3), strict=True)
+    embedded = pd.DataFrame({"id": range(1500), "vector": list(X), "kind": KINDS})
+    for data in (
+        pa.Table.from_pandas(frame),
+        dd.from_pandas(frame, 3),
+        pairs,
+        embedded,
+        frame.assign(**{"Unnamed: 0": 1}),
+    ):
+        source = open_data(data, labels="kind")
+        np.testing.assert_array_equal(everything(source), X)
+        np.testing.assert_array_equal(values_of(source.labels)[:, 0], KINDS)
+
+
+def test_features_by_samples_links_and_structs():
+    sp.save_npz("csr.npz", sp.csr_array(X.T))
+    sp.save_npz("csc.npz", sp.csc_array(X.T))
+    scipy.io.mmwrite("m.mtx", sp.coo_array(X.T.astype(int)))
+    scipy.io.savemat("s.mat", {"data": {"X": X.T}})
+    with h5py.File("far.h5", "w") as far, h5py.File("near.h5", "w") as near:
+        far["values"], near["other"], near["X"] = X.T, X, h5py.ExternalLink("far.h5", "values")
+    for name in ("csr.npz", "csc.npz", "m.mtx", "s.mat", "near.h5"):
+        np.testing.assert_array_equal(everything(open_data(name, sample_axes=1)), X)
+
+
+def test_tables_of_labels():
+    np.save("x.npy", X)
+    pd.Series(KINDS, name="kind").to_csv("series.csv")
+    pd.DataFrame({"id": range(1500), "kind": KINDS}).to_csv("both.csv", index=False)
+    pd.Series(KINDS[1:], name="kind").to_csv("short.csv", index=False)
+    np.testing.assert_array_equal(
+        values_of(open_data("x.npy", labels="series.csv").labels)[:, 0], KINDS
+    )
+    assert "both.csv/kind" in refusal("info", "x.npy", "--labels", "both.csv")
+    assert "1,499 labels" in refusal("info", "x.npy", "--labels", "short.csv")

@@ -67,6 +67,20 @@ def test_what_cannot_be_merged(x):
     assert "selm" in refusal(*words, "--method", "elm", status=2)
 
 
+def test_inputs_are_known_one_by_one(x):
+    run("fit", "a.zarr", "--L", 20, "-o", "a.npz")
+    run("fit", "a.zarr", "b.zarr", "--encoder-from", "a.npz", "-o", "ab.npz")
+    assert "twice" in refusal("merge", "ab.npz", "a.npz", "-o", "m.npz")
+    one_hot = np.eye(4, dtype="u1")[np.arange(400) % 4]
+    first = streamelm.SELMAE(3).fit(one_hot)
+    assert (
+        streamelm.merge(
+            [first, streamelm.SELMAE(3).fit(one_hot[::-1], encoder_from=first)]
+        ).n_samples_seen_
+        == 800
+    )
+
+
 def test_refit(x):
     run("fit", "a.zarr", "--L", 20, "-o", "a.npz")
     run("refit", "a.npz", "--L", 8, "--C", 0.5, "-o", "small.npz")

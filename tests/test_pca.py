@@ -117,3 +117,9 @@ def test_wide_share_and_no_unconverged_answer(monkeypatch):
     monkeypatch.setattr(covariance, "MOST_ROUNDS", 1)
     with pytest.raises(StreamelmError, match="did not converge"):
         PCA(10).fit(sp.csr_array(x))
+
+
+def test_whitening_keeps_small_columns_beside_a_timestamp():
+    x = np.random.default_rng(0).normal(size=(2000, 5))
+    x[:, 0] = 1.7e9 + 1e7 * x[:, 0]
+    np.testing.assert_allclose(PCA(5, whiten=True).fit_transform(x).std(0, ddof=1), 1, rtol=0.02)

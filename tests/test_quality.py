@@ -150,3 +150,10 @@ def test_evaluate_has_the_same_peak_at_ten_times_the_rows():
     few, many = tiled_store("few.zarr", chunk, 12), tiled_store("many.zarr", chunk, 120)
     peaks = [peak_memory("evaluate", "m.npz", path, "--workers", 2) for path in (few, few, many)]
     assert peaks[2] < 1.1 * peaks[1]
+
+
+def test_compare_puts_mixed_units_on_one_scale():
+    x = table(1000, 12, dtype="f8") * np.logspace(-3, 4, 12)
+    rows = {row["method"]: row for row in streamelm.compare(x, n_components=4)}
+    assert rows["pca"]["explained"] == pytest.approx(PCA(4, scale="feature").fit(x).explained_)
+    assert 0 < rows["rp"]["explained"] < rows["pca"]["explained"]

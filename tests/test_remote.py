@@ -72,11 +72,16 @@ def test_s3_outputs_are_guarded(bucket):
     )
     codes = zarr.open_array(f"{bucket}/codes.zarr", mode="r")[:]
     assert relative_error(codes, streamelm.load("m.npz").transform(table())) < 1e-6
+    assert "hunter2" not in refusal(
+        "fit", "bad.zarr", "-o", bucket.replace("//", "//ann:hunter2@") + "/m.npz"
+    )
     assert "does not exist" in refusal("fit", f"{bucket}/nothing.zarr")
 
 
 class Guarded(http.server.SimpleHTTPRequestHandler):
     def send_head(self):
+        if "token=metadata" in self.path and "/c/" not in self.path:
+            return super().send_head()
         if "token=hunter2" in self.path or self.headers["Authorization"]:
             return super().send_head()
         return self.send_error(403)
@@ -120,4 +125,5 @@ def test_web_server_and_its_credentials(host, form):
 
 def test_denied_access(host):
     store("x.zarr", table())
-    assert "denied" in refusal("fit", f"http://{host}/x.zarr")
+    for query in ("", "?token=metadata"):
+        assert "denied" in refusal("fit", f"http://{host}/x.zarr{query}")

@@ -255,3 +255,31 @@ def test_bad_targets():
     assert "row 19999" in refusal(
         "fit", "d.npz", "--method", "elm-regressor", "--labels", "gap", "--L", 5
     )
+
+
+@pytest.mark.parametrize("y", [Y, Y > 0, NAMES[Y]], ids=["numbers", "booleans", "text"])
+def test_small_batches_keep_their_labels(y):
+    model = ELMClassifier(30)
+    for rows in np.split(np.arange(3000), 6):
+        model.partial_fit(X[rows], y[rows])
+    np.testing.assert_array_equal(
+        model.predict(X), ELMClassifier(30).fit(X, y).predict(X), strict=True
+    )
+
+
+def test_targets_of_other_sizes_and_far_from_zero():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 5))
+    targets = np.column_stack(
+        [np.sin(x[:, 0]) * x[:, 1], 1e4 * (x[:, 2] + 2 * rng.normal(size=1500))]
+    )
+    predicted = ELMRegressor().fit(x[:1000], targets[:1000]).predict(x[1000:])
+    assert relative_error(predicted[:, 0], targets[1000:, 0]) < 0.3
+    assert ELMRegressor(50, C=1).fit(x, x[:, 0] + 1e4).score(x, x[:, 0] + 1e4) > 0.99
+
+
+def test_dropped_rows_do_not_count_in_the_score():
+    x = X.copy()
+    x[5, 5] = np.nan
+    model = ELMClassifier(30, missing="drop").fit(x, Y)
+    assert model.score(x, Y) == model.score(np.delete(x, 5, 0), np.delete(Y, 5))

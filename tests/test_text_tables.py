@@ -25,6 +25,9 @@ SAVED = {
     "padded title": "Measurements,,\n,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n4", "\n\n,,\n  \n4") + ",,\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "aligned": "a  b c\n1.5  -2000.25 3\n  4 5.125   nan\n7 8 9e-3\n",
+    "numbers in text": "at,a,b,c\n1 A St 3 5 7 x,1.5,-2000.25,3\n"
+    "2 B St 4 5 7 x,4,5.125,\n3 C St 5 5 7 x,7,8,9e-3\n",
     "NA": CLEAN.replace(",\n", ",NA\n"),
     "no last newline": CLEAN.strip(),
     "pandas index": ",a,b,c\n0,1.5,-2000.25,3\n1,4,5.125,\n2,7,8,9e-3\n",
@@ -66,6 +69,7 @@ def test_other_headers_or_none(text):
         ("a;b\n1.234;5\n6;7.890\n", "--decimal"),
         ('a,b\n"1,234",5\n6,7\n', "--decimal"),
         ("2019,2020,2021\n5,3,9\n2,8,4\n", "--header"),
+        ("id,400.1,401.9,403.6,405.4\na,3,1,4,1\nb,5,9,2,6\n", "--header"),
         ("1.2x,3,7\n5,3,9\n2,8,4\n", "--header"),
         ("x\n1,5\n2,25\n", "decimal commas"),
         (CLEAN + "1,2\n", "2 cells, not 3"),

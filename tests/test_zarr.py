@@ -82,6 +82,18 @@ def test_damaged_chunk_is_named(options, kept, monkeypatch):
     assert "Chunk c/2/0 of x.zarr" in refusal("fit", "x.zarr")
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"shards": (1400, 60)}, {"filters": [TransposeCodec(order=(1, 0))]}]
+)
+def test_chunk_that_vanishes_is_not_the_fill_value(options, monkeypatch):
+    monkeypatch.setattr("streamelm.io.zarr_source.RETRY_WAITS", (0,))
+    source = open_data(store("x.zarr", table(), **options))
+    source.inventory()
+    os.remove("x.zarr/c/1/0")
+    with pytest.raises(StreamelmError, match="c/1/0"):
+        source.read(0, 3000)
+
+
 class Unreliable(WrapperStore):
     failures = 0
 

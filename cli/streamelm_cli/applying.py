@@ -23,7 +23,9 @@ def _command(action: str, text: str) -> click.Command:
         from streamelm.jobs.applying import Mapping
         from streamelm.model_file import read_model
 
-        mapping = Mapping(read_model(model), "scores" if chosen.get("scores") else action)
+        mapping = Mapping(
+            read_model(model, only_to_apply=True), "scores" if chosen.get("scores") else action
+        )
         source = options.source(
             data, chosen, None if action == "inverse" else mapping.model.tally.input_layout
         )

@@ -102,10 +102,8 @@ _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
     "--L",
     "sizes",
     type=_numbers,
-    default="10,20,40",
-    show_default=True,
     metavar="N,N",
-    help="The sizes to try.",
+    help="The sizes to try. Default: 10,20,40.",
 )
 @click.option(
     "--seeds", type=click.IntRange(1), default=1, show_default=True, help="Trials of each."
@@ -114,7 +112,7 @@ _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
 @click.option("--test-labels", metavar="NAME|PATH", help="Default: the name given to --labels.")
 @options.settings(_SHARED)
 @_assessing
-def compare(data: tuple[str, ...], methods: str, sizes: list[Any], **chosen: Any) -> None:
+def compare(data: tuple[str, ...], methods: str, sizes: list[Any] | None, **chosen: Any) -> None:
     """Try several methods, sizes and seeds on DATA."""
     from streamelm.quality import assessing
 

@@ -60,13 +60,13 @@ class Ridge(NamedTuple):
 
     gram: Gram
     targets: np.ndarray
-    target_squares: float
+    target_squares: np.ndarray
     rows: float
     unit: float  # the mean variance of a node × the rows: what a ridge is measured against
     is_dual: bool = False
 
-    def solve(self, ridge: float) -> tuple[np.ndarray, float, Factor]:
-        """The solution, and the sum of squared residuals."""
+    def solve(self, ridge: float) -> tuple[np.ndarray, np.ndarray, Factor]:
+        """The solution, and each target's sum of squared residuals."""
         while True:
             try:
                 factor = Factor(self.gram, ridge)
@@ -74,14 +74,17 @@ class Ridge(NamedTuple):
             except np.linalg.LinAlgError:  # the ridge is lost in the rounding of the sums
                 ridge = max(10 * ridge, 1e-12 * self.unit, np.finfo(float).tiny)
         solution = factor.solve(self.targets)
-        length = np.sum(solution**2)
+        length = np.sum(solution**2, 0)
         if self.is_dual:
             return solution, ridge**2 * length, factor
-        residual = self.target_squares - np.sum(solution * self.targets) - ridge * length
-        return solution, max(0.0, residual), factor
+        residual = self.target_squares - np.sum(solution * self.targets, 0) - ridge * length
+        return solution, np.maximum(residual, 0), factor
 
-    def best_ridge(self) -> float:
-        """The ridge with the least generalised cross-validation error, found decade by decade."""
+    def best_ridge(self, *, share_units: bool) -> float:
+        """The ridge with the least generalised cross-validation error, found decade by decade.
+
+        Unless the targets share their units, each counts by its relative change.
+        """
         size, scores = len(self.targets), {}
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (size, PROBES))
         probes = np.eye(size) if size <= 4 * PROBES else signs / np.sqrt(PROBES)
@@ -93,7 +96,8 @@ class Ridge(NamedTuple):
                 ridge = self.unit * 10.0**decade
                 _, residual, factor = self.solve(ridge)
                 freedom = self.rows - size + ridge * np.sum(factor.half_solve(probes) ** 2)
-                scores[decade] = residual / freedom**2
+                error = residual.sum() if share_units else np.exp(np.log(residual + 1e-300).mean())
+                scores[decade] = error / freedom**2
             return scores[decade]
 
         best = -2

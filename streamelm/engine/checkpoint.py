@@ -20,6 +20,7 @@ import numpy as np
 
 from streamelm.engine.sums import Sums
 from streamelm.errors import StreamelmError
+from streamelm.io.locations import reason
 from streamelm.io.outputs import Output
 
 FORMAT = 1
@@ -60,15 +61,18 @@ class Checkpoints:
         self.started = self.last_write = time.monotonic()
         self.seconds_spent = 0.0
         self.bytes_per_second = DISK_BYTES_PER_SECOND
-        self.has_spoken = False
+        self.has_spoken = self.has_failed = False
+        self.used: set[Path] = set()
 
     def files(self) -> list[Path]:
         found = self.folder.iterdir() if self.folder.is_dir() else ()
         return [path for path in found if _OUR_FILE.fullmatch(path.name)]
 
     def remove(self) -> None:
+        """Other jobs may share the folder, unless it is named for this one's model."""
         for path in self.files():
-            path.unlink()
+            if self.folder.suffix == ".checkpoint" or path in self.used:
+                path.unlink()
         with suppress(OSError):  # never made, or it holds files that are not ours
             self.folder.rmdir()
 
@@ -80,7 +84,8 @@ class PassCheckpoint:
 
     @cached_property
     def _path(self) -> Path:  # late, so that a short fit hashes nothing
-        return self._all.folder / f"{self._identify()}.npz"
+        self._all.used.add(path := self._all.folder / f"{self._identify()}.npz")
+        return path
 
     def load(self) -> tuple[int, Sums]:
         """The count of rows that are done, and their sums."""
@@ -118,14 +123,18 @@ class PassCheckpoint:
         )
         since = state.started if is_last_chance or rows_done == self._rows else state.last_write
         is_due = now - since >= SHORTEST_INTERVAL and (is_affordable or is_last_chance)
-        if not is_due or rows_done == self._rows_saved:
+        if not is_due or state.has_failed or rows_done == self._rows_saved:
             return
         arrays: dict[str, Any] = {"checkpoint_format": FORMAT, "checkpoint_rows": rows_done, **sums}
         path = self._path
         now = time.monotonic()
-        state.folder.mkdir(parents=True, exist_ok=True)
-        with Output(str(path), force=True).file() as file:
-            np.savez(file, **arrays)
+        try:
+            state.folder.mkdir(parents=True, exist_ok=True)
+            with Output(str(path), force=True).file() as file:
+                np.savez(file, **arrays)
+        except (OSError, StreamelmError) as error:  # the fit itself may yet succeed
+            state.has_failed = True
+            logger.warning(f"No checkpoints can be written to {state.folder}: {reason(error)}.")
         self._rows_saved, state.last_write = rows_done, time.monotonic()
         state.seconds_spent += state.last_write - now
         state.bytes_per_second = size / max(state.last_write - now, 1e-6)

@@ -23,6 +23,7 @@ from streamelm.engine.reading import Batch, checked, read_blocks
 from streamelm.engine.sums import Sums, add_into
 from streamelm.engine.tasks import MapStep, MapTask, SumStep, SumTask, Task, Tick
 from streamelm.errors import StreamelmError, UsageError
+from streamelm.io.locations import is_url
 from streamelm.io.sinks import Sink
 from streamelm.io.source import Source, joined
 from streamelm.settings import RunSettings
@@ -51,6 +52,8 @@ class Engine:
         self.settings = RunSettings.of(settings)
         self.passes = 0
         folder = settings.checkpoint
+        if is_url(folder):
+            raise UsageError("Checkpoints go in a folder on this machine, not at a URL.")
         self._checkpoints = None if folder is None else Checkpoints(Path(folder))
         self._exits = ExitStack()
 
@@ -69,7 +72,9 @@ class Engine:
 
     @cached_property
     def _cluster(self) -> tuple[cluster.Cluster, Capacity] | None:
-        if self.settings.scheduler:
+        if hasattr(self.settings.scheduler, "submit"):
+            client: Any = self.settings.scheduler
+        elif self.settings.scheduler:
             client = cluster.connect(str(self.settings.scheduler))
             self._exits.callback(client.close)
         elif (client := cluster.callers_client()) is None:

@@ -111,7 +111,7 @@ def read_blocks(
     source: Source, rows: range, blocks: Iterable[range], slab_rows: int
 ) -> Iterator[Batch]:
     """One unchecked batch for each of `blocks`, which lie within `rows` in order."""
-    blocks = list(blocks)
+    blocks = [block for block in blocks if block]
     labels: Iterator[Any] = itertools.repeat(None)
     if source.labels:
         targets = source.labels.source

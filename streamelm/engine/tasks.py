@@ -1,6 +1,7 @@
 """What one task does with one partition. The same code runs in a thread or on a dask worker."""
 
 import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -81,7 +82,25 @@ class SumTask(Task):
     step: SumStep
 
     def run(self, rows: range, arithmetic: Arithmetic, tick: Tick) -> Sums:
-        sums = self.step(self.batches(rows, cut(rows, self.block_rows), tick), arithmetic)
+        hashes = []
+
+        def hashed(batch: Batch) -> Batch:
+            """A little of each block, in order, tells this lot of rows from any other."""
+            some = (
+                batch.values[:16]
+                if isinstance(batch.values, np.ndarray)
+                else batch.values.indices[:4096]
+            )
+            hashes.append(
+                zlib.crc32(np.ascontiguousarray(some[..., :4096]).data, int(batch.rows[0]) % 2**32)
+            )
+            return batch
+
+        sums = self.step(
+            map(hashed, self.batches(rows, cut(rows, self.block_rows), tick)), arithmetic
+        )
+        if "rows" in sums:
+            sums["rows_hash"] = np.array(sum(hashes), np.int64)
         return {name: arithmetic.get(array) for name, array in sums.items()}
 
 

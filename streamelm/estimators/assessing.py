@@ -52,7 +52,7 @@ def compare(
     y: Any = None,
     *,
     methods: Sequence[str] = ("selm", "pca", "rp"),
-    n_components: Sequence[int] = (10, 20, 40),
+    n_components: int | Sequence[int] | None = None,
     seeds: int = 1,
     test: Any = None,
     test_y: Any = None,
@@ -73,7 +73,7 @@ def compare(
     test = None if test is None else as_source(test, test_y, source.layout)
     options = {
         "names": methods,
-        "sizes": n_components,
+        "sizes": [n_components] if isinstance(n_components, int) else n_components,
         "seeds": seeds,
         "test": test,
         "nodes": nodes,

@@ -17,7 +17,7 @@ from streamelm.encoder import Layer
 from streamelm.engine.engine import Engine
 from streamelm.engine.reading import is_finite
 from streamelm.engine.sampling import sample_size
-from streamelm.errors import StreamelmError, StreamelmWarning
+from streamelm.errors import StreamelmError, StreamelmWarning, UsageError
 from streamelm.estimators.fitted import Fitted
 from streamelm.estimators.inputs import as_source
 from streamelm.io.dask_source import DaskSource
@@ -103,6 +103,8 @@ class Estimator(RunSettings, BaseEstimator):
         or regressor puts a fitted `reducer` in front of itself, and keeps it.
         """
         front = encoder_from or reducer
+        if front is not None and not isinstance(front, Estimator):
+            raise TypeError("encoder_from and reducer take a fitted estimator; see streamelm.load.")
         method, source = self._method(), self._labelled(X, y, front and front._fitted.layout)
         with Engine(self) as engine:
             if encoder_from is None:
@@ -121,6 +123,8 @@ class Estimator(RunSettings, BaseEstimator):
         Until a sample's worth (4,096 rows) has come, the rows are kept and the encoder follows
         them; then it is frozen. `classes` is not needed: a class may first appear at any time.
         """
+        if getattr(self, "class_weight", None) == "balanced":
+            raise UsageError("Balanced weights need all labels at once; give partial_fit a dict.")
         is_fitted, method = self.__sklearn_is_fitted__(), self._method()
         like = self._state.layout if is_fitted else None
         source = self._labelled(X, y, like)
@@ -153,6 +157,9 @@ class Estimator(RunSettings, BaseEstimator):
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model file. An older model there is replaced; anything else needs `overwrite`."""
         model, name = self._fitted.model, os.fspath(path)
+        if self._fitted.kept_rows:
+            note = f"The saved encoder is frozen on {model.tally.rows:,} rows; it may not suit later ones."
+            warnings.warn(note, StreamelmWarning, stacklevel=2)
         with Output(name, overwrite or is_model(name)).file() as file:
             write_model(model, file)
 
@@ -220,7 +227,8 @@ def _copied(source: Source, method: Method) -> Source:
     values, copy = source.read(0, source.rows).copy(), Elsewhere(source)
     copy.is_in_memory = True
     if source.labels and method.uses_labels:
-        labels = GridSource(source.labels.source.read(0, source.rows).copy(), "y")
+        held = source.labels.source
+        labels = GridSource(held.read(0, held.rows).reshape(-1, *held.layout.row_shape).copy(), "y")
         copy.labels = source.labels._replace(source=labels)
     return copy.holding(values, 0)
 

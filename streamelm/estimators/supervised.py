@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import column_or_1d
 
 from streamelm import settings
@@ -55,6 +56,14 @@ class _Network(HasEncoder, _Supervised):
     def predict(self, X: Any, *, out: PathLike | None = None, overwrite: bool = False) -> Any:
         return self._apply("predict", X, out, overwrite)
 
+    def _scored(self, metric: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        """Rows that `missing="drop"` passed over do not count."""
+        predicted = np.asarray(self.predict(X))
+        is_missing = predicted == "" if predicted.dtype.kind == "U" else np.isnan(predicted)
+        kept = ~is_missing.reshape(len(predicted), -1).any(1)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[kept]
+        return metric(np.asarray(y)[kept], predicted[kept], sample_weight=weights)
+
     @property
     def beta_(self) -> np.ndarray:
         """The output weights: the scores are H @ beta_ + intercept_."""
@@ -76,6 +85,9 @@ class ELMRegressor(settings.RegressorSettings, RegressorMixin, _Network):
 
     method = "elm-regressor"
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self._scored(r2_score, X, y, sample_weight)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -84,6 +96,9 @@ class ELMRegressor(settings.RegressorSettings, RegressorMixin, _Network):
 
 @dataclass(eq=False, repr=False)
 class _Classifier(ClassifierMixin, _Network):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self._scored(accuracy_score, X, y, sample_weight)
+
     def decision_function(self, X: Any) -> Any:
         """A score for each class; for two classes, one that is positive for the second."""
         scores = self._apply("scores", X, None, False)

@@ -43,7 +43,9 @@ class Concatenated(Source):
         self.is_in_memory = all(part.is_in_memory for part in parts)
         self.is_shared = all(part.is_shared for part in parts)
         self.locations = tuple(location for part in parts for location in part.locations)
-        self.unused_columns = first.unused_columns
+        self.unused_columns = tuple(
+            dict.fromkeys(name for part in parts for name in part.unused_columns)
+        )
         if any(part.is_sparse for part in parts):
             self.values_per_row = sum(part.row_cells * part.rows for part in parts) / self.rows
             self.dtype = np.result_type(self.dtype, np.float32)
@@ -80,6 +82,9 @@ class Concatenated(Source):
     def inventory(self) -> Inventory:
         versions, chunks, absent = zip(*(part.inventory() for part in self.parts), strict=True)
         return Inventory(version_of(dict(enumerate(versions))), sum(chunks), sum(absent))
+
+    def signatures(self) -> list[str]:
+        return [signature for part in self.parts for signature in part.signatures()]
 
     def place(self, row: int, column: int) -> str:
         part, _, own = next(self._overlaps(row, row + 1))

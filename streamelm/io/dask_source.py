@@ -8,6 +8,7 @@ from typing import Any
 
 from streamelm.errors import StreamelmError
 from streamelm.io.grid import GridSource
+from streamelm.io.source import Inventory
 
 
 class DaskSource(GridSource):
@@ -21,6 +22,10 @@ class DaskSource(GridSource):
         )
         self._table = whole_rows.reshape(self.rows, self.width).astype(self.dtype)
         self._edges = [0, *itertools.accumulate(self._table.chunks[0])]
+
+    def inventory(self) -> Inventory:
+        """Its name covers what is computed, and the files what it is computed from."""
+        return Inventory(self.array.name + super().inventory().version)
 
     def lazy_rows(self, start: int, stop: int) -> Any:
         return self._table[start:stop]

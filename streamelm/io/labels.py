@@ -55,6 +55,10 @@ def concatenated(parts: Sequence[Labels]) -> Labels:
         return parts[0]
     if all(part.names is None for part in parts):
         return Labels(Concatenated([part.source for part in parts]))
+    if all(part.names is not None and part.names.dtype.kind != "U" for part in parts):
+        return from_values(
+            np.concatenate([values_of(part).ravel() for part in parts]), parts[0].source.name
+        )
     return from_text((values_of(part).ravel() for part in parts), parts[0].source.name)
 
 

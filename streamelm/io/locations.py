@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,13 @@ def is_url(location: Any) -> bool:
 def resolved(location: str | os.PathLike) -> str:
     """A URL as it is, or a path that means the same from any folder."""
     text = os.fspath(location).removeprefix("file://")
+    if (
+        is_url(text)
+        and not text.startswith("http")
+        and ":" in urlsplit(text).netloc.rpartition("@")[0]
+    ):
+        raise StreamelmError(f"{text} has a password in it; give credentials in the environment.")
+    text = re.sub("^gcs://", "gs://", re.sub("^s3a://", "s3://", text))  # one name for each place
     return text.rstrip("/") if is_url(text) else os.path.realpath(os.path.expanduser(text))
 
 

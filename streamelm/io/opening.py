@@ -12,7 +12,7 @@ from streamelm.io import paths
 from streamelm.io.concatenated import Concatenated
 from streamelm.io.formats import detect, svmlight
 from streamelm.io.objects import library_of, open_object
-from streamelm.io.request import Request
+from streamelm.io.request import Request, listed
 from streamelm.io.source import Labels, Layout, Source
 
 
@@ -37,6 +37,13 @@ def _open_paths(typed: Sequence[Any], request: Request) -> Source:
     sources = [detect.open_part(parts[0], request)]
     later = dataclasses.replace(request, like=sources[0].layout)
     sources += [detect.open_part(part, later) for part in parts[1:]]
+    unasked = {
+        source.layout.array for part, source in zip(parts, sources, strict=True) if not part.inner
+    }
+    if len(unasked - {None}) > 1:
+        raise StreamelmError(
+            f"The files hold different arrays ({listed(sorted(map(str, unasked)))}); name one."
+        )
     if counted := [source for source in sources if source.layout.first_index is not None]:
         svmlight.settle_columns(counted, request.like)
     return concatenated(sources)

@@ -13,11 +13,11 @@ from streamelm.io.request import listed
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 FILE_SUFFIXES = {
     *(".npy", ".npz", ".h5", ".hdf5", ".hdf", ".h5ad", ".nc", ".nc4", ".mat", ".parquet", ".pq"),
-    *(".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".svm", ".libsvm", ".bin", ".zip"),
+    *(".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".svm", ".libsvm", ".bin", ".mtx", ".zip"),
 }
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz)$")
 _NOT_DATA = re.compile(
-    r"^[._]|^(readme|licen[cs]e)|\.(md|json|html|ya?ml|crc|log)$|\.checkpoint$", re.I
+    r"^[._]|^(readme|licen[cs]e)(\.txt)?$|\.(md|json|html|ya?ml|crc|log)$|\.checkpoint$", re.I
 )
 
 

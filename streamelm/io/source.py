@@ -23,6 +23,7 @@ class Layout:
     sample_axes: tuple[int, ...] = (0,)
     array: str | None = None  # its path in a file that holds several
     columns: tuple[str, ...] | None = None  # of a table
+    dims: tuple[str, ...] = ()  # the names of the array's axes
     first_index: int | None = None  # of an svmlight file's columns
     left_out: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # always missing
 
@@ -150,7 +151,7 @@ class Source(ABC):
         return max(1, size // self.row_bytes // self.chunk_rows) * self.chunk_rows
 
     def inventory(self) -> Inventory:
-        if self.locations:
+        if self.locations and not self.is_in_memory:
             stamps = {location: repr(locations.stamps(location)) for location in self.locations}
             return Inventory(locations.version_of(stamps))
         digest = hashlib.sha256()  # with no files, only the values can tell of a change
@@ -158,6 +159,14 @@ class Source(ABC):
             for part in (slab.indptr, slab.indices, slab.data) if self.is_sparse else (slab,):
                 digest.update(np.ascontiguousarray(part).data)
         return Inventory(digest.hexdigest())
+
+    def signatures(self) -> list[str]:
+        """One for each stored input, the same whenever that is read again unchanged."""
+        if inner := getattr(self, "inner", None):
+            return inner.signatures()
+        if not self.is_shared:
+            return []
+        return [locations.version_of({self.inventory().version: repr(self.layout.array)})[:32]]
 
     def place(self, row: int, column: int) -> str:
         """Where a value is, in words."""

@@ -1,5 +1,6 @@
 """Sparse matrices, read as CSR rows."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -77,9 +78,29 @@ class Vector:
         return self.source.read(start, stop)[:, 0] if stop > start else np.empty(0, self.dtype)
 
 
-def from_scipy(matrix: Any, name: str) -> CsrSource:
-    rows = matrix.tocsr()
-    return CsrSource(rows.data, rows.indices, rows.indptr, rows.shape, name)
+def _counted_along(source: Source, axes: tuple[int, ...]) -> Source:
+    if len(axes) > 1:
+        raise StreamelmError(
+            f"{source.name} is sparse, so only one of its axes can count the rows."
+        )
+    source.layout = dataclasses.replace(source.layout, sample_axes=axes)
+    return source
+
+
+def from_scipy(matrix: Any, name: str, axes: tuple[int, ...] = (0,)) -> Source:
+    rows = (matrix.T if axes == (1,) else matrix).tocsr()
+    return _counted_along(CsrSource(rows.data, rows.indices, rows.indptr, rows.shape, name), axes)
+
+
+def compressed(
+    data: Any, indices: Any, indptr: Any, shape: Any, name: str, is_csr: bool, axes: tuple[int, ...]
+) -> Source:
+    """A stored CSR or CSC matrix. The transpose of one is the other."""
+    is_turned = axes == (1,)
+    kind = CsrSource if is_csr != is_turned else CscSource
+    return _counted_along(
+        kind(data, indices, indptr, shape[::-1] if is_turned else shape, name), axes
+    )
 
 
 def spooled(batches: Iterable[Any], dtype: Any, name: str, width: int = 0) -> CsrSource:

@@ -88,6 +88,7 @@ class ChunkReader:
     decode: Decoder
     decode_index: Decoder | None = None  # for shards
     index_is_last: bool = True
+    absent: frozenset[str] | None = None  # the only files that may be missing, once that is known
 
     @classmethod
     def of(cls, array: Any, folder: Path) -> "ChunkReader | None":
@@ -135,14 +136,15 @@ class ChunkReader:
     def read(self, selection: Box) -> np.ndarray:
         result = np.empty([part.stop - part.start for part in selection], self.decode.dtype)
         for index, in_file, in_result in overlaps(selection, self.file_shape):
+            key = self.metadata.encode_chunk_key(index)
             try:
-                with open(f"{self.folder}/{self.metadata.encode_chunk_key(index)}", "rb") as file:
+                with open(f"{self.folder}/{key}", "rb") as file:
                     for place, piece in self._pieces(file, in_file):
                         if piece.shape == result.shape:
                             return piece
                         result[in_result][place] = piece
             except FileNotFoundError:
-                if not self.folder.is_dir():  # the store went away; this chunk is not just absent
+                if self.absent is not None and key not in self.absent:
                     raise
                 result[in_result] = self._fill
         return result

@@ -1,5 +1,6 @@
 """zarr arrays, version 2 or 3, on disk or in an object store."""
 
+import dataclasses
 import math
 import os
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from streamelm.errors import MissingFileError, StreamelmError
 from streamelm.io import locations
@@ -50,6 +51,20 @@ def location_of(array: Any) -> str | None:
     return None
 
 
+class _Expecting(WrapperStore):
+    """To zarr, a chunk that is not found is the fill value. Here only those known to be absent are."""
+
+    def __init__(self, store: Any, absent: frozenset[str] = frozenset()) -> None:
+        super().__init__(store)
+        self._absent = absent
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await self._store.get(key, prototype, byte_range)
+        if found is None and key not in self._absent:
+            raise FileNotFoundError("it was there at the start, and is not found now")
+        return found
+
+
 class ZarrSource(GridSource):
     def __init__(self, array: Any, name: str, sample_axes: tuple[int, ...] = (0,)) -> None:
         location = location_of(array)
@@ -60,8 +75,9 @@ class ZarrSource(GridSource):
             array = array if is_settled else open_node(location, name)
         super().__init__(array, name, sample_axes, array.chunks)
         self.locations = (location,) if location else ()
+        self._store = array.store
         self._location = location or ""
-        self.is_shared = bool(location)
+        self.is_shared = bool(location) and not self._location.startswith("memory:")
         self.is_remote = isinstance(array.store, FsspecStore)
         self._stored_shape = array.shards or array.chunks  # what one file holds
         self._reader = ChunkReader.of(array, Path(location)) if location and is_on_disk else None
@@ -101,7 +117,7 @@ class ZarrSource(GridSource):
         )
 
     def inventory(self) -> Inventory:
-        return self._inventory if self.is_shared else super().inventory()
+        return self._inventory if self._location else super().inventory()
 
     @cached_property
     def _inventory(self) -> Inventory:
@@ -112,14 +128,22 @@ class ZarrSource(GridSource):
                 self._remote_stamps(keys) if self.is_remote else locations.stamps(self._location)
             )
         stamped = {key: found[key] for key in keys if key in found}
-        absent = len(keys) - len(stamped)
+        absent = frozenset(keys) - stamped.keys()
+        self._expect_all_but(absent)
         stamped[""] = repr(self.array.metadata.to_dict())
-        return Inventory(locations.version_of(stamped), math.prod(grid), absent)
+        return Inventory(locations.version_of(stamped), math.prod(grid), len(absent))
+
+    def _expect_all_but(self, absent: frozenset[str]) -> None:
+        array = self.array
+        keys = frozenset(f"{array.path}/{key}".lstrip("/") for key in absent)
+        store = StorePath(_Expecting(self._store, keys), array.path)
+        self.array = zarr.Array(zarr.AsyncArray(array.metadata, store))
+        self._reader = self._reader and dataclasses.replace(self._reader, absent=absent)
 
     def _remote_stamps(self, keys: list[str]) -> dict[str, str]:
         from zarr.core.sync import sync
 
-        store = self.array.store
+        store = self._store
         root = f"{store.path}/{self.array.path}".rstrip("/")
         if not self._location.startswith("http"):
             store.fs.invalidate_cache()
@@ -127,10 +151,15 @@ class ZarrSource(GridSource):
             return {path[len(root) + 1 :]: locations.remote_stamp(found[path]) for path in found}
 
         def stamp(key: str) -> str | None:  # a web server need not list its folders
-            try:
-                return locations.remote_stamp(sync(store.fs._info(f"{root}/{key}")))
-            except FileNotFoundError:
-                return None
+            for wait in RETRY_WAITS:
+                time.sleep(wait)
+                try:
+                    return locations.remote_stamp(sync(store.fs._info(f"{root}/{key}")))
+                except FileNotFoundError as error:  # fsspec raises this for every failure
+                    failure = error.__cause__ or error
+                    if getattr(failure, "status", None) == 404:
+                        return None
+            raise failure
 
         with ThreadPoolExecutor(32) as pool:
             pairs = zip(keys, pool.map(stamp, keys), strict=True)

@@ -133,7 +133,7 @@ def drift_noted(tally: Tally) -> Tally:
 
 def update(tally: Tally, source: Source, engine: Engine, missing: str | None = None) -> Tally:
     more = fit_like(tally, source, engine, missing)
-    if more.parts[0] in tally.parts:
+    if set(more.parts) & set(tally.parts):
         more = _noted(more, "The model seems to hold these rows already; they now count twice.")
     return drift_noted(_joined(more, tally))
 

@@ -58,7 +58,7 @@ def labelled_for(method: Method, source: Source) -> Source:
 
 
 def stored_chunks_note(source: Source) -> str | None:
-    if not source.is_shared:
+    if not source.is_shared and not source.is_remote:
         return None
     _, chunks, absent = source.inventory()
     if chunks and absent == chunks:

@@ -30,10 +30,9 @@ NOTABLE_SHARE = 0.25
 
 def signature(sums: Sums) -> str:
     """Tells one lot of rows from another, whatever kernels or workers added it up."""
-    with np.errstate(over="ignore"):
-        squares = np.float16(np.log1p(sums["squares"]))
-    extremes = sums["min_value"], sums["max_value"]
-    return digest(int(sums["rows"]), int(sums["top_row"][1]), *extremes, squares)[:32]
+    return digest(int(sums["rows"]), int(sums["rows_hash"]), sums["min_value"], sums["max_value"])[
+        :32
+    ]
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,9 @@ class Method(ABC):
             )
         row, share = heaviest_row(sums)
         notes = [f"Row {row} alone holds {share:.0%} of the variance."] * (share > NOTABLE_SHARE)
-        is_double, parts = precision == "double", (signature(sums),)
+        is_double, parts = precision == "double", (signature(sums), *source.signatures())
+        if len(set(parts)) < len(parts):
+            notes.append("An input is given more than once, and its rows count each time.")
         classes = self.classes(source)
         return Tally(
             self.name,

@@ -125,7 +125,7 @@ def solve(tally: Tally, stage: Stage | None, C: float | None, has_intercept: boo
         else target_frame(tally.basis)
     )
     target_mean = targets.shift + stored_mean * targets.unit
-    variance = np.maximum(squares - total * stored_mean**2, 0) @ targets.unit**2
+    variance = np.maximum(squares - total * stored_mean**2, 0) * targets.unit**2
     if is_dual:
         h, stored = sums["stack_hidden"], sums[f"stack_{prefix}targets"]
         roots = stored.sum(1) if prefix else np.ones(len(h))
@@ -141,7 +141,7 @@ def solve(tally: Tally, stage: Stage | None, C: float | None, has_intercept: boo
         centre = (tally.basis.frame.shift - mean) / scale + offset * stretch
     # Without an intercept the means stay in the problem.
     kept_centre, kept_mean = centre * (not has_intercept), target_mean * (not has_intercept)
-    target_squares = variance + total * kept_mean @ kept_mean
+    target_squares = variance + total * kept_mean**2
 
     if is_dual:
 
@@ -180,9 +180,14 @@ def solve(tally: Tally, stage: Stage | None, C: float | None, has_intercept: boo
         max(spread, 1e-30),
         is_dual,
     )
-    ridge = 1 / C if C else problem.best_ridge()
+    ridge = 1 / C if C else problem.best_ridge(share_units=bool(prefix))
     beta, residual, _ = problem.solve(ridge)
     if is_dual:
         beta = np.vstack([strip.T @ beta for _, strip in strips()])
     intercept = (target_mean - centre @ beta) * has_intercept
-    return Solution(beta, intercept, 1 / ridge, float(1 - residual / variance) if variance else 1.0)
+    return Solution(
+        beta,
+        intercept,
+        1 / ridge,
+        float(np.mean(1 - residual / np.where(variance > 0, variance, np.inf))),
+    )

@@ -12,6 +12,7 @@ from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import Batch
 from streamelm.errors import StreamelmError, UsageError
+from streamelm.io.request import listed
 from streamelm.io.source import Source
 from streamelm.methods import network_sums
 from streamelm.methods.base import Method
@@ -24,6 +25,7 @@ from streamelm.model import Basis, Model, Tally
 from streamelm.scaling import Moments
 
 BIAS_SPREAD = 0.5
+FAR_TARGETS = 10  # deviations from 0
 FEW_COLUMNS = 16  # up to which ternary weights give too few directions
 
 
@@ -156,13 +158,14 @@ class Regressor(Method):
         )
         return tally if tally.rows < nodes else network_sums.as_products(tally)
 
-    def _has_intercept(self) -> bool:
-        """With --C, the network is the papers' own, which has none."""
-        return self._is_linear or self.settings.C is None
+    def _has_intercept(self, basis: Basis) -> bool:
+        """With --C the network is the papers' own, which has none, unless it could not do without."""
+        is_far = np.abs(basis.arrays["target_shift"]) > FAR_TARGETS * basis.arrays["target_unit"]
+        return self._is_linear or self.settings.C is None or bool(is_far.any())
 
     def solve(self, tally: Tally) -> Model:
         solution = network_sums.solve(
-            tally, _stage(tally.basis), self.settings.C, self._has_intercept()
+            tally, _stage(tally.basis), self.settings.C, self._has_intercept(tally.basis)
         )
         mean, scale = tally.moments.scaling(tally.basis.scale)
         arrays = {
@@ -246,11 +249,6 @@ class Classifier(Regressor):
             weights = dict(zip(names, classes.counts.mean() / classes.counts, strict=True))
         else:
             weights = {_label_text(k): v for k, v in _named_weights(asked).items()} if asked else {}
-            if (unknown := weights.keys() - set(names)) and set(names) - weights.keys():
-                raise StreamelmError(
-                    f"--class-weight names {', '.join(sorted(unknown))}, but the classes "
-                    f"are {', '.join(names)}."
-                )
         self._weights = {
             "weighted": np.array(list(weights), str),
             "weights": np.array(list(weights.values())),
@@ -260,6 +258,14 @@ class Classifier(Regressor):
         self._weigh(source)
         return super().fit(source, engine)
 
+    def tally(self, basis: Basis, source: Source, engine: Engine, *, double: bool = False) -> Tally:
+        tally = super().tally(basis, source, engine, double=double)
+        unseen = set(basis.arrays["weighted"].tolist()) - set(
+            map(_label_text, self.classes(source).tolist())
+        )
+        note = f"There is a class weight for {listed(sorted(unseen))}, but no such row here."
+        return dataclasses.replace(tally, notes=tally.notes + (note,) * bool(unseen))
+
     def step(self, basis: Basis, source: Source) -> NetworkStep:
         classes, known = (
             classes_of(source),
@@ -268,7 +274,7 @@ class Classifier(Regressor):
         weights = np.array([known.get(_label_text(name), 1.0) for name in classes.names.tolist()])
         return NetworkStep(basis.frame, _stage(basis), self._keeps_rows(source), classes, weights)
 
-    def _has_intercept(self) -> bool:
+    def _has_intercept(self, basis: Basis) -> bool:
         return self._is_linear
 
     def solve(self, tally: Tally) -> Model:

@@ -22,7 +22,7 @@ from streamelm.scaling import column_sums
 
 ALWAYS_GRAM = 4096  # columns; above it, sparse data and few rows go faster by the sketch
 SMALL_VARIANCE = 1e-6  # of the total: single precision cannot resolve less
-NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12  # of the total
+NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,10 @@ class PCA(Method):
                 len(values), int(np.searchsorted(np.cumsum(values), share * total, "right")) + 1
             )
         values, components = values[:count], with_sign_rule(vectors[:count])
-        is_real = values > (NULL_VARIANCE_IN_DOUBLE if tally.is_double else NULL_VARIANCE) * total
+        # Rounding is relative to the columns that a direction draws on, down to the solver's own.
+        drawn_on = (np.abs(components) @ np.sqrt(covariance.diagonal)) ** 2
+        share_lost = NULL_VARIANCE_IN_DOUBLE if tally.is_double else NULL_VARIANCE
+        is_real = values > np.maximum(share_lost * drawn_on, 10 * np.finfo(float).eps * values[0])
         size = covariance.size
         deviations = size * np.sqrt(values * rows / max(1, rows - 1))
         if self.settings.whiten:  # a direction with no variance stays at 0

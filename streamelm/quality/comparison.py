@@ -99,7 +99,7 @@ def compare(
     source: Source,
     engine: Engine,
     names: Sequence[str],
-    sizes: Sequence[Any],
+    sizes: Sequence[Any] | None,
     *,
     seeds: int = 1,
     test: Source | None = None,
@@ -107,11 +107,26 @@ def compare(
     given: dict[str, Any],
 ) -> Comparison:
     """Measures are taken on `test` if there is one. Each of `given` goes to the methods that have it."""
+    sizes = (
+        [size for size in (10, 20, 40) if size <= source.width] or [source.width]
+        if sizes is None
+        else sizes
+    )
     sizes = sorted(sizes, key=lambda size: OPTIONS["n_components"].checked("n_components", size))
+    if seeds < 1 or not sizes or not names:
+        raise UsageError("A comparison needs at least one method, one size and one seed.")
     plan = {name: list(_methods(name, sizes, seeds, given)) for name in names}
     for key in given:
         if not any(hasattr(groups[0][0].settings, key) for groups in plan.values()):
             raise UsageError(f"{OPTIONS[key].flag} applies to none of {', '.join(names)}.")
+    # All are fitted and measured on one scale, or their errors would not compare.
+    first_pass = {key: given[key] for key in given.keys() & {"missing"}} | {"n_components": 1}
+    moments = fitting.fit(METHODS["rp"](method_settings("rp", first_pass)), source, engine).moments
+    scale = moments.chosen_scale(given.get("scale", "auto"))
+    given = given | {"scale": scale}
+    for_nmf = {"scale": "minmax" if scale == "minmax" or moments.low.min() < 0 else "none"}
+    for name in plan:
+        plan[name] = list(_methods(name, sizes, seeds, given | (for_nmf if name == "nmf" else {})))
     for groups in plan.values():
         fitting.dry_run(groups[-1][0], source, engine)  # refuse before any work
     if test and source.labels and not test.labels:
@@ -129,9 +144,6 @@ def compare(
                 else:
                     model, seconds = fitter.fit(method, sizes[-1])
                     sample = sample or measures.Sample(model, measured, engine, seed)
-                    scale = given.get(
-                        "scale", "auto"
-                    )  # one for all, or the errors would not compare
                     trial = {"seconds": seconds} | measures.measures(
                         model, measured, sample, engine, scale
                     )
@@ -140,7 +152,12 @@ def compare(
                 trials.append(trial)
             largest[name], row = (
                 model,
-                {"method": name, "L": method.settings.n_components, "trials": len(trials)},
+                {
+                    "method": name,
+                    "L": method.settings.n_components,
+                    "scale": scale,
+                    "trials": len(trials),
+                },
             )
             for key in (key for key, value in trials[0].items() if value is not None):
                 values = [trial[key] for trial in trials]

@@ -117,7 +117,7 @@ def _precision(source: Source, engine: Engine) -> str:
     return ("double" if is_wide else "single") if asked == "auto" else asked
 
 
-def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dict[str, float]:
+def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dict[str, Any]:
     """NMSE and the share of variance, of this data under that scaling of the model's rows."""
     tally, steps, frame = model.tally, way_back(model), input_frame(model)
     if not steps:
@@ -138,8 +138,8 @@ def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dic
     variance = np.sum((moments.deviation / scale) ** 2)
     span = ((moments.high - mean) / scale).max() - ((moments.low - mean) / scale).min()
     return {
-        "nmse": float(residual / len(mean) / span) if span else 0.0,
-        "explained": float(1 - residual / variance) if variance else 1.0,
+        "nmse": float(residual / len(mean) / span) if span else None,
+        "explained": float(1 - residual / variance) if variance else None,
     }
 
 
@@ -169,7 +169,7 @@ class ScoreStep:
         return sums
 
 
-def score(model: Model, source: Source, engine: Engine) -> dict[str, float]:
+def score(model: Model, source: Source, engine: Engine) -> dict[str, Any]:
     """A classifier's accuracy, or a regressor's R² averaged over its targets."""
     method, classes = method_of(model.tally), model.tally.classes
     source, predict = matched(labelled_for(method, source), model.tally), method.predict(model)
@@ -180,6 +180,8 @@ def score(model: Model, source: Source, engine: Engine) -> dict[str, float]:
         raise StreamelmError(
             "These labels and the model's classes are not both text or both numbers."
         )
+    if classes is None:
+        method.step(model.tally.basis, source)  # refuses text, or another count of targets
     step = ScoreStep(predict, source.labels.names, model.tally.basis.arrays.get("target_shift"))
     sums = engine.sum(
         step, source, predict.cost(source), precision=_precision(source, engine), label="Scoring"
@@ -189,7 +191,7 @@ def score(model: Model, source: Source, engine: Engine) -> dict[str, float]:
     if classes is not None:
         return {"accuracy": float(sums["right"] / sums["rows"])}
     variances = sums["squares"] - sums["sum"] ** 2 / sums["rows"]
-    return {"r2": float(np.mean(1 - sums["errors"] / np.where(variances > 0, variances, np.inf)))}
+    return {"r2": float(np.mean(1 - sums["errors"] / variances)) if variances.min() > 0 else None}
 
 
 def split(source: Source, seed: int) -> tuple[Source, Source]:
@@ -209,6 +211,9 @@ def judge(
         labels.source.width > 1
         or any((slab % 1 > 0).any() for slab in labels.source.stream(range(train.rows)))
     )
+    if labels.names is None and not is_continuous:  # whole numbers, but too many to be classes
+        values = np.unique(labels.source.read(0, min(train.rows, 20_000)))
+        is_continuous = len(values) > max(20, min(train.rows, 20_000) / 5)
     name = "elm-regressor" if is_continuous else "elm-classifier"
     network = METHODS[name](
         method_settings(name, {"n_components": nodes, "random_state": seed, "scale": "global"})

@@ -1,10 +1,13 @@
 """Which columns of a table are the data."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from streamelm.errors import StreamelmError
 from streamelm.io.request import Request, listed
+
+_SAVED_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas names one that it reads back
 
 
 def _key(column: str) -> str:
@@ -44,11 +47,13 @@ def choose_columns(
     else:
         chosen = [i for i in preferred if i not in dropped]
         chosen = chosen or [
-            i for i, numeric in enumerate(is_numeric) if numeric and i not in dropped
+            i
+            for i, numeric in enumerate(is_numeric)
+            if numeric and i not in dropped and not _SAVED_INDEX.fullmatch(columns[i])
         ]
     if not chosen:
         raise StreamelmError(f"{name} has no column of numbers to use among {listed(columns)}.")
-    used = set(chosen)
+    used = {*chosen, label}
     return (
         chosen,
         tuple(column for i, column in enumerate(columns) if i not in used and column),

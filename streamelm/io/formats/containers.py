@@ -12,7 +12,9 @@ from streamelm.errors import StreamelmError
 from streamelm.io import labels
 from streamelm.io.formats.packed import unpacked
 from streamelm.io.grid import GridSource
+from streamelm.io.outputs import MARK
 from streamelm.io.request import Request, listed
+from streamelm.io.selected import with_names
 from streamelm.io.source import Labels, Source
 
 
@@ -82,8 +84,11 @@ class Container:
 
     def _choose(self, request: Request) -> str:
         asked = (request.array or "").strip("/")
-        if not asked and request.like and self._is_matrix(request.like.array or ""):
-            return request.like.array or ""
+        remembered = request.like.array if request.like and not asked else None
+        if remembered and self._is_matrix(remembered):
+            return remembered
+        if remembered not in (None, "X") and (len(self._matrices("")) > 1 or "obs" in self.members):
+            asked = str(remembered)  # to take another array in its place would be a guess
         for path in (asked, f"layers/{asked}", f"obsm/{asked}", posixpath.join(asked, "X")):
             if self._is_matrix(path):
                 return path
@@ -103,8 +108,8 @@ class Container:
         remedy = f"; choose one of {listed(choices)} with --array" if choices else ""
         raise StreamelmError(f"{problem}{remedy}.")
 
-    def _sparse(self, path: str) -> Source:
-        from streamelm.io.sparse import CscSource, CsrSource, Vector
+    def _sparse(self, path: str, axes: tuple[int, ...]) -> Source:
+        from streamelm.io.sparse import CsrSource, Vector, compressed
 
         member, name, parts = self.members[path], self._name_of(path), []
         for part in ("data", "indices", "indptr"):
@@ -118,29 +123,60 @@ class Container:
             )
         data, indices, indptr = parts
         shape = member.attributes.get("shape", member.attributes.get("h5sparse_shape"))
-        if member.sparse_format == "csc":
-            return CscSource(data, indices, indptr, shape, name)
-        source = CsrSource(data, indices, indptr, shape, name)
-        if isinstance(indptr, Vector):
+        source = compressed(data, indices, indptr, shape, name, member.sparse_format == "csr", axes)
+        if isinstance(indptr, Vector) and isinstance(source, CsrSource):
             source.is_shared, source.is_remote = indptr.source.is_shared, indptr.source.is_remote
         return source
 
     def open(self, request: Request) -> Source:
         path = self._choose(request)
         member, name = self.members[path], self._name_of(path)
+        dims, attributes = member.dims, member.attributes
         if member.sparse_format:
-            request.axes(name, 2)
-            source = self._sparse(path)
+            source = self._sparse(path, request.axes(name, 2))
         else:
-            dims, attributes = member.dims, member.attributes
             if pyramid := self._pyramid(posixpath.dirname(path)):
                 axes = pyramid.get("axes", "tczyx")
                 dims, attributes = tuple(a["name"] if isinstance(a, dict) else a for a in axes), {}
             source = member.source(name, request.axes(name, len(member.array.shape), dims))
             source = unpacked(source, attributes)
-        source.layout = dataclasses.replace(source.layout, array=path or None)
-        source.labels = self.labels(request.labels or self.members[""].attributes.get("labels"))
-        return source
+        named = tuple(dim for dim in dims or () if dim)
+        named = named if len(named) == len(source.layout.shape) else ()
+        known = request.like.dims if request.like else ()
+        if named != known and sorted(named) == sorted(known):
+            raise StreamelmError(
+                f"{name} has its axes in the order {listed(named)}, where {listed(known)} is wanted."
+            )
+        source.layout = dataclasses.replace(source.layout, array=path or None, dims=named)
+        asked = request.labels or self.members[""].attributes.get("labels")
+        label_dims = self.members.get(asked if isinstance(asked, str) else "", Member()).dims or ()
+        if (
+            len(label_dims) > 1
+            and set(label_dims) <= set(named)
+            and label_dims != tuple(d for d in named if d in label_dims)
+        ):
+            raise StreamelmError(
+                f"The axes of the labels {asked} are not in the order of {name}'s."
+            )
+        source.labels = self.labels(asked)
+        return with_names(source, self._column_names(path, source), request)
+
+    def _column_names(self, path: str, source: Source) -> list[str]:
+        """AnnData's genes, or the columns of a table that `convert` wrote."""
+        index = self.members.get("var", Member()).attributes.get("_index")
+        is_genes = (
+            index
+            and (path == "X" or path.startswith("layers/"))
+            and source.layout.sample_axes == (0,)
+        )
+        if is_genes and (genes := self.labels(f"var/{index}")):
+            names = [str(name) for name in labels.values_of(genes).ravel()]
+            return [] if names[:2] == ["0", "1"] else names  # those are only AnnData's stand-ins
+        return (
+            self.members[""].attributes.get(MARK, {}).get("columns", [])
+            if path in ("", "X")
+            else []
+        )
 
     def labels(self, asked: Any) -> Labels | None:
         """An array, or a column of AnnData's `obs`."""

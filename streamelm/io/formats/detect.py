@@ -15,11 +15,16 @@ from streamelm.io.formats import binary, hdf5, numpy_files, svmlight
 from streamelm.io.formats.containers import Container
 from streamelm.io.paths import FILE_SUFFIXES, Part, suffix_of
 from streamelm.io.raw import Temporary
-from streamelm.io.request import Request
+from streamelm.io.request import Request, listed
 from streamelm.io.source import Labels, Source
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+_SCIPY_FILES: dict[Any, str] = {
+    b"MATLAB": "matlab_container",
+    (b"CDF\x01", b"CDF\x02"): "netcdf_container",
+    b"%%MatrixMarket": "matrix_market_container",
+}
 
 
 def _head(path: Any) -> bytes:
@@ -46,10 +51,11 @@ def _container(path: Any, name: str, head: bytes) -> Container | None:
         return numpy_files.npy_container(path, name)
     if _HDF5 in (head[:8], head[512:520]):
         return hdf5.container(path, name)
-    if head.startswith((b"MATLAB", b"CDF\x01", b"CDF\x02")):
-        from streamelm.io.formats.scipy_files import matlab_container, netcdf_container
+    for start, opener in _SCIPY_FILES.items():
+        if head.startswith(start):
+            from streamelm.io.formats import scipy_files
 
-        return (matlab_container if head.startswith(b"MATLAB") else netcdf_container)(path, name)
+            return getattr(scipy_files, opener)(path, name)
     if head[1:4] == binary.NORB_MAGIC and head[0] in binary.NORB_TYPES:
         return binary.norb_container(path, name)
     if suffix_of(name) == ".bin":
@@ -117,6 +123,25 @@ def open_part(part: Part, request: Request) -> Source:
     return source
 
 
+def _table_labels(path: Any, part: Part) -> Labels | None:
+    """The named column; or unasked, the only one there is, or all as a regressor's targets."""
+    if _head(path).startswith(b"PAR1"):
+        from streamelm.io.formats.parquet import column_labels, column_names
+    else:
+        from streamelm.io.formats.text_tables import column_labels, column_names
+    names = column_names(path, part.name)
+    if part.inner or len(named := list(filter(None, names))) == 1:
+        column = part.inner or named[0]
+        return column_labels(path, part.name, names.index(column)) if column in names else None
+    source = _open_file(path, part.name, Request())
+    if source.unused_columns or (source.read(0, min(source.rows, 1000)) % 1 == 0).all(0).any():
+        raise StreamelmError(
+            f"{part.name} has the columns {listed(names)}; name the labels as in "
+            f"{part.name}/{names[-1]}."
+        )
+    return Labels(source)
+
+
 def open_labels(part: Part, rows: int) -> Labels:
     """A file of labels, or an array or column in one."""
     with locations.explained(part.name):
@@ -141,8 +166,7 @@ def open_labels(part: Part, rows: int) -> Labels:
             asked = part.inner or (arrays[0] if len(arrays) == 1 else "y")
             found = container.labels(asked)
         else:
-            source = _open_file(path, part.name, Request(labels=part.inner or None))
-            found = source.labels if part.inner else source.labels or Labels(source)
+            found = _table_labels(path, part)
     if found is None:
         raise StreamelmError(
             f"{part.name} has no labels named {part.inner or 'y'}; name them as in {part.name}/NAME."

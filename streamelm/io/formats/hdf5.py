@@ -1,5 +1,6 @@
 """HDF5, and the formats built on it: netCDF-4, AnnData's .h5ad and MATLAB v7.3."""
 
+import os
 import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,7 +73,8 @@ def _array(path: Any, name: str, key: str, node: Any, is_reversed: bool) -> Any:
     step = -1 if is_reversed else 1
     shape = (node.shape or ())[::step]
     if (
-        node.dtype.kind in "iuf"
+        node.file.filename == os.fspath(path)
+        and node.dtype.kind in "iuf"
         and node.id.get_offset()
         and node.id.get_storage_size() == node.nbytes
     ):
@@ -88,7 +90,7 @@ def container(path: Any, name: str) -> Container:
 
     def visit(key: str, node: Any) -> None:
         attributes, (parent, base) = attributes_of(node), posixpath.split(key)
-        if key.startswith(("#", "uns/")) or attributes.get("MATLAB_class") in ("char", "cell"):
+        if attributes.get("MATLAB_class") in ("char", "cell"):
             return
         if "MATLAB_sparse" in attributes:
             shape = (int(attributes["MATLAB_sparse"]), len(node["jc"]) - 1)
@@ -99,9 +101,26 @@ def container(path: Any, name: str) -> Container:
             array = _array(path, name, key, node, "MATLAB_class" in attributes)
             if "MATLAB_sparse" in node.parent.attrs:
                 key = f"{parent}/{_MATLAB_SPARSE_PARTS[base]}"
+            is_netcdf = "_NCProperties" in node.file.attrs or "_Netcdf4Coordinates" in attributes
+            is_measured = node.dtype.kind == "f" or "scale_factor" in attributes
+            if is_netcdf and is_measured and node.dtype.itemsize > 1 and node.fillvalue:
+                attributes.setdefault("_FillValue", node.fillvalue)  # gaps with no value named
             members[key] = Member(array, attributes, dimension_names(node), _shared_source)
+
+    def walk(group: Any, prefix: str, above: set[Any]) -> None:
+        """Unlike h5py's own walk, this follows links."""
+        for base in group.keys() - {"#refs#", "#subsystem#", "uns"}:
+            if (node := group.get(base)) is None:
+                if base == "X":
+                    raise StreamelmError(
+                        f"{name}/{prefix}X is a link to something that is not there."
+                    )
+            elif node.id not in above:
+                visit(prefix + base, node)
+                if isinstance(node, h5py.Group):
+                    walk(node, f"{prefix}{base}/", above | {node.id})
 
     with h5py.File(path, "r") as file:
         members[""] = Member(None, attributes_of(file))
-        file.visititems(visit)
+        walk(file, "", {file.id})
     return Container(name, members)

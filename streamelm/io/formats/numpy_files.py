@@ -97,4 +97,4 @@ def in_memory(matrix: Any) -> Member:
         return Member(matrix)
     from streamelm.io.sparse import from_scipy
 
-    return Member(matrix, make_source=lambda matrix, name, _: from_scipy(matrix, name))
+    return Member(matrix, make_source=from_scipy)

@@ -13,7 +13,7 @@ from streamelm.io import labels
 from streamelm.io.formats.columns import choose_columns
 from streamelm.io.locations import reason
 from streamelm.io.request import Request, library, listed
-from streamelm.io.source import Layout, Source, check_size, joined
+from streamelm.io.source import Labels, Layout, Source, check_size, joined
 
 _PAGE_BYTES = 1 << 20  # what writers aim for
 
@@ -75,8 +75,7 @@ class ParquetSource(Source):
         self.chunk_rows = max(group.num_rows for group in groups)
         self.chunk_bytes = min(self.chunk_rows * self.row_bytes, len(chosen) * _PAGE_BYTES)
         if label is not None:
-            column = file.read([schema.names[label]]).column(0)
-            self.labels = labels.from_values(column.to_numpy(), f"{name}/{schema.names[label]}")
+            self.labels = column_labels(path, name, label)
 
     def _may_hold_nulls(self, group: Any) -> bool:
         used = set(self._columns)
@@ -147,3 +146,14 @@ class ParquetSource(Source):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return joined(list(self.stream(range(start, stop))))
+
+
+def column_names(path: Any, name: str) -> list[str]:
+    schema = library("pyarrow.parquet", "tables", name).read_schema(os.fspath(path))
+    return ["" if column.startswith("__index_level_") else column for column in schema.names]
+
+
+def column_labels(path: Any, name: str, number: int) -> Labels:
+    with library("pyarrow.parquet", "tables", name).ParquetFile(os.fspath(path)) as file:
+        column = file.schema_arrow.names[number]
+        return labels.from_values(file.read([column]).column(0).to_numpy(), f"{name}/{column}")

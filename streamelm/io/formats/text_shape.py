@@ -10,7 +10,7 @@ import numpy as np
 from streamelm.errors import StreamelmError
 from streamelm.io.formats.text_numbers import is_missing, is_number
 
-DELIMITERS = "\t;|, "  # in a tie the earlier wins, since a comma may also be a decimal mark
+DELIMITERS = "\t;|,"  # in a tie the earlier wins, since a comma may also be a decimal mark
 LONGEST_LINE = 1 << 24
 MOST_COLUMNS = 100_000
 _HEAD_LINES, _HEAD_CHARACTERS = 300, 1 << 18
@@ -73,6 +73,19 @@ def _score(records: list[Record]) -> tuple[int, bool]:
     return sum(is_number(cell) for cells in rows for cell in cells), width > 1
 
 
+def is_spaced(lines: list[str]) -> bool:
+    """Whether the cells are parted by runs of spaces, as NumPy's savetxt and Fortran write them."""
+    later = [line for line in lines[len(lines) // 2 :][-20:] if line.strip()]
+    if not later or any(mark in line for line in later for mark in ("\t", ";", "|", ", ")):
+        return False
+    rows = [line.split() for line in later]
+    if len({len(cells) for cells in rows}) > 1 or len(rows[0]) < 2:
+        return False
+    return not any("," in line for line in later) or all(
+        is_number(cell) for cells in rows for cell in cells
+    )
+
+
 def _steps(cells: list[str]) -> set[float]:
     """The differences between neighbours, which are all alike in a header of years or positions."""
     try:
@@ -87,8 +100,13 @@ def _is_numbered_header(name: str, first: list[str], rest: list[list[str]]) -> b
     """Whether a first row of numbers is a header, such as the 0, 1, 2 that pandas writes."""
     numbers, steps = [cell for cell in first if is_number(cell)], _steps(first)
     is_count = steps == {1} and all(cell.isdigit() for cell in numbers)
-    is_even = len(steps) == 1 and min(steps) > 0 and len(numbers) >= 5
-    if not (is_count or is_even) or not rest or (len(numbers) > 2 and _steps(rest[0]) == steps):
+    rises = len(numbers) > 3 and min(steps, default=0) > 0  # as wavelengths do
+    is_axis = rises and (len(numbers) >= 8 or max(steps) < 1.5 * min(steps) or not first[0])
+    if not (is_count or is_axis) or not rest:
+        return False
+    if len(numbers) > 2 and (
+        _steps(rest[0]) == steps or (not is_count and min(_steps(rest[0]), default=0) > 0)
+    ):
         return False
     has_fractions = any(
         is_number(c) and not c.lstrip("-").isdigit() for cells in rest for c in cells
@@ -120,6 +138,8 @@ def _header_position(
         itertools.takewhile(lambda r: not all(map(is_number, filled(r) or [""])), records)
     )
     worded = [i for i, record in enumerate(opening) if filled(record)]
+    if not worded and not records[0].cells[0] and numeric == [0]:
+        return 0  # a saved index beside text
     if not worded:
         rest = [record.cells for record in records[1:]]
         return 0 if _is_numbered_header(name, records[0].cells, rest) else None
@@ -184,8 +204,8 @@ def text_shape(path: Any, name: str, header: bool | None) -> TextShape:
     if not after:
         raise StreamelmError(f"{name} has no rows.")
     names = [""] * (width - len(candidates[position].cells)) + candidates[position].cells
-    names[0] = "" if names[0] == "Unnamed: 0" else names[0].removeprefix("# ")
+    names[0] = names[0].removeprefix("# ")
     for i in range(width):
-        if not names[i] and (i == 0 or not present[i]):
+        if not names[i] and not (present[i] and any(names[:i])):  # a saved index, or nothing at all
             is_numeric[i] = False
     return TextShape(delimiter, after[0].first_line, names, is_numeric)

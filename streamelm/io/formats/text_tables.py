@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,12 +13,20 @@ from streamelm.errors import StreamelmError
 from streamelm.io import labels
 from streamelm.io.formats.columns import choose_columns
 from streamelm.io.formats.text_numbers import NotANumber, NumberParser
-from streamelm.io.formats.text_shape import LONGEST_LINE, TextShape, head_lines, text_shape
+from streamelm.io.formats.text_shape import (
+    LONGEST_LINE,
+    TextShape,
+    head_lines,
+    is_spaced,
+    text_shape,
+)
 from streamelm.io.grid import GridSource
 from streamelm.io.locations import reason
-from streamelm.io.raw import Spool
+from streamelm.io.raw import Spool, Temporary
 from streamelm.io.request import Request, library
 from streamelm.io.source import Labels, Source
+
+logger = logging.getLogger("streamelm")
 
 
 def _batches(path: Any, name: str, shape: TextShape) -> Iterator[list[Any]]:
@@ -36,6 +45,7 @@ def _batches(path: Any, name: str, shape: TextShape) -> Iterator[list[Any]]:
         )
         return "error"
 
+    blank = 0
     size = min(2 * LONGEST_LINE, max(1 << 20, 4096 * len(columns)))
     try:
         with open(path, "rb") as file:
@@ -60,15 +70,22 @@ def _batches(path: Any, name: str, shape: TextShape) -> Iterator[list[Any]]:
                     is_filled |= pc.binary_length(pc.ascii_trim_whitespace(column)).to_numpy() > 0
                     if is_filled.all():
                         break
+                blank += int(np.sum(~is_filled))
                 yield batch.columns if is_filled.all() else batch.filter(is_filled).columns
     except pyarrow.ArrowInvalid as error:
         raise StreamelmError(f"In {name}, {ragged[0] if ragged else reason(error)}.") from None
+    if blank and len(columns) > 1:
+        logger.warning(f"{name} has {blank:,} lines of empty cells, which do not count as rows.")
 
 
 def _strings(column: Any) -> list[str]:
     return [
         cell.decode(errors="backslashreplace").strip() for cell in column.cast("binary").to_pylist()
     ]
+
+
+def _label_texts(column: Any) -> list[str]:
+    return ["" if cell.upper() in ("NA", "NAN", "#N/A") else cell for cell in _strings(column)]
 
 
 def _as_numbers_if_all_are(found: Labels, parser: NumberParser) -> Labels:
@@ -84,8 +101,23 @@ def _as_numbers_if_all_are(found: Labels, parser: NumberParser) -> Labels:
     return found
 
 
+def _with_tabs(path: Any) -> Temporary:
+    """A copy with a tab for each run of spaces, and no comments."""
+    copy = Temporary()
+    with open(path, "rb") as file:
+        while lines := file.readlines(1 << 22):
+            copy.append(
+                b"".join(
+                    b"\t".join(line.split()) + b"\n" for line in lines if not line.startswith(b"#")
+                )
+            )
+    return copy
+
+
 def open_text_table(path: Any, name: str, request: Request) -> Source:
     pyarrow = library("pyarrow", "tables", name)
+    if is_spaced(head_lines(path, name)):
+        path = _with_tabs(path)
     shape = text_shape(path, name, request.header)
     names = shape.names or [str(i) for i in range(len(shape.is_numeric))]
     is_named = bool(shape.names or request.columns or request.drop or request.labels)
@@ -113,10 +145,7 @@ def open_text_table(path: Any, name: str, request: Request) -> Source:
                     "which is not a plain number; correct it, or leave the column out with --drop."
                 ) from None
             if label is not None:
-                yield [
-                    "" if cell.upper() in ("NA", "NAN", "#N/A") else cell
-                    for cell in _strings(columns[label])
-                ]
+                yield _label_texts(columns[label])
 
     found = (
         labels.from_text(label_batches(), f"{name}/{names[label]}")
@@ -134,7 +163,7 @@ def open_text_table(path: Any, name: str, request: Request) -> Source:
 
 
 def label_lines(path: Any, name: str, rows: int) -> Labels | None:
-    """A file with one label to a line, under a header if there is a line too many."""
+    """One label to a line, under a header if the first line is one too many or unlike the rest."""
     library("pyarrow", "tables", name)
     lines = [line for line in head_lines(path, name) if line.strip()]
     if any(all(delimiter in line for line in lines) for delimiter in "\t;,"):
@@ -144,5 +173,19 @@ def label_lines(path: Any, name: str, rows: int) -> Labels | None:
         for columns in _batches(path, name, TextShape("\t", 0, None, [False]))
         for cell in _strings(columns[0])
     ]
-    found = labels.from_text([cells[len(cells) == rows + 1 :]], name)
+    is_odd_one_out = len(set(cells)) < len(cells) / 10 and cells.count(cells[0]) == 1
+    found = labels.from_text([cells[len(cells) == rows + 1 or is_odd_one_out :]], name)
     return _as_numbers_if_all_are(found, NumberParser(name, None, "\t"))
+
+
+def column_names(path: Any, name: str) -> list[str]:
+    shape = text_shape(path, name, None)
+    return shape.names or [str(i) for i in range(len(shape.is_numeric))]
+
+
+def column_labels(path: Any, name: str, number: int) -> Labels:
+    shape = text_shape(path, name, None)
+    found = labels.from_text(
+        (_label_texts(columns[number]) for columns in _batches(path, name, shape)), name
+    )
+    return _as_numbers_if_all_are(found, NumberParser(name, None, shape.delimiter))

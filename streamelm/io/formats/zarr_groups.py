@@ -13,12 +13,10 @@ import zarr
 from zarr.storage import ZipStore
 
 from streamelm.errors import StreamelmError
-from streamelm.io.formats.columns import choose_columns
 from streamelm.io.formats.containers import Container, Member
 from streamelm.io.outputs import MARK
 from streamelm.io.paths import METADATA_FILES
 from streamelm.io.request import Request
-from streamelm.io.selected import Selected
 from streamelm.io.source import Layout, Source
 from streamelm.io.zarr_source import ZarrSource, location_of
 
@@ -77,12 +75,6 @@ def open_zarr(node: Any, name: str, request: Request) -> Source:
         source.origin = Layout(
             tuple(origin["row_shape"]), tuple(origin["sample_shape"]), tuple(origin["sample_axes"])
         )
-    if names := ours.get("columns"):  # a converted table
-        chosen, unused, _ = choose_columns(
-            name, names, [True] * len(names), dataclasses.replace(request, labels=None)
-        )
-        source = Selected(source, chosen, tuple(names[i] for i in chosen))
-        source.unused_columns = unused
     return source
 
 

@@ -1,0 +1,1 @@
+"""Speed beside the peers, behaviour at scale, and the paper's experiments. See docs/benchmarks.md."""

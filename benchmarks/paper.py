@@ -1,0 +1,195 @@
+"""Table II and Figures 4 and 5 of Kasun et al. (2016), and the claim of its section III-C.
+
+TRAIN and TEST are anything that streamelm reads, such as the data sets' official files. Both are
+held in memory. L and the classifier's nodes are chosen on a fifth of the training rows; the models
+are then fitted on all of those, and only then see the test rows.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.datasets import load_iris
+from sklearn.metrics import silhouette_score
+
+import streamelm
+from benchmarks.processes import print_row
+from streamelm.io.labels import values_of
+from streamelm.quality.measures import sparsity
+
+ALGORITHMS: dict[str, Callable[..., Any]] = {
+    "ELM-AE (linear)": lambda **given: streamelm.ELMAE(activation="linear", **given),
+    "ELM-AE (sigmoid)": streamelm.ELMAE,
+    "SELM-AE (linear)": lambda **given: streamelm.SELMAE(activation="linear", **given),
+    "SELM-AE (sigmoid)": streamelm.SELMAE,
+    "TAE": streamelm.TiedAutoencoder,
+    "PCA": lambda **given: streamelm.PCA(scale="global", **given),
+    "NMF": lambda **given: streamelm.NMF(scale="minmax", project=True, **given),
+}
+ITERATED = ("TAE", "NMF")
+NORB = (2, 96, 96)
+
+
+class Rows(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+    def part(self, rows: Any) -> "Rows":
+        return Rows(self.x[rows], self.y[rows])
+
+
+def load(data: str, labels: str | None) -> Rows:
+    """Small NORB is averaged down to 2 × 32 × 32, the size that the paper uses."""
+    source = streamelm.open_data(data, labels=labels)
+    if not source.labels:
+        raise click.UsageError(f"{data} needs its labels named.")
+    slabs = source.stream(range(source.rows))
+    if source.layout.row_shape == NORB:
+        slabs = (
+            slab.reshape(-1, 2, 32, 3, 32, 3).mean((3, 5), "f4").reshape(len(slab), -1)
+            for slab in slabs
+        )
+    return Rows(np.concatenate(list(slabs)), np.array(values_of(source.labels)[:, 0].tolist()))
+
+
+def accuracy(reducer: Any, train: Rows, test: Rows, nodes: int, seed: int) -> float:
+    classifier = streamelm.ELMClassifier(nodes, scale="global", random_state=seed)
+    return classifier.fit(reducer.transform(train.x), train.y).score(
+        reducer.transform(test.x), test.y
+    )
+
+
+def rebuilt(reducer: Any, x: np.ndarray) -> np.ndarray:
+    if hasattr(reducer, "reconstruct"):
+        return reducer.reconstruct(x)
+    reducer = reducer.refit(project=False) if isinstance(reducer, streamelm.NMF) else reducer
+    return reducer.inverse_transform(reducer.transform(x))
+
+
+def errors(reducer: Any, train: Rows, test: Rows) -> tuple[float, float]:
+    """NMSE on clean rows; and for noisy ones, the error against the clean rows ÷ the noise."""
+    x, mean = test.x[:2000].astype("f4"), train.x.mean(0)
+    deviation = np.sqrt(train.x[:5000].var(0).mean())
+    noisy = x + deviation * np.random.default_rng(0).standard_normal(x.shape, "f4") / 2
+    nmse = np.mean(((rebuilt(reducer, x) - x) / deviation) ** 2) / np.ptp((x - mean) / deviation)
+    return nmse, np.sum((rebuilt(reducer, noisy) - x) ** 2) / np.sum((noisy - x) ** 2)
+
+
+def figure_4(path: Path) -> None:
+    x, y = load_iris(return_X_y=True)
+    figure = Figure((9, 5.6), layout="constrained")
+    names = [name for name in ALGORITHMS if name != "TAE"]
+    print_row(["Algorithm", "Silhouette of the species"], is_header=True)
+    for name, axes in zip(names, figure.subplots(2, 3).flat, strict=True):
+        codes = [
+            ALGORITHMS[name](n_components=2, random_state=seed).fit_transform(x)
+            for seed in range(30)
+        ]
+        scores = [silhouette_score(trial, y) for trial in codes]
+        print_row([name, f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}"])
+        axes.scatter(*codes[0].T, c=[f"C{label}" for label in y], s=10)
+        axes.set_title(name)
+    figure.savefig(path, dpi=80)
+
+
+def table_2(
+    train: Rows, test: Rows, sizes: dict[str, list[int]], nodes: list[int], trials: int, passes: int
+) -> list[dict[str, Any]]:
+    """Prints the table, and returns the sparsity at each size."""
+    order = np.random.default_rng(0).permutation(len(train.y))
+    validation, fitting = train.part(order[: len(order) // 5]), train.part(order[len(order) // 5 :])
+    print_row(
+        ["Algorithm", "L", "Nodes", "Accuracy, %", "Fit", "NMSE", "Sparsity", "Noise left"],
+        is_header=True,
+    )
+    curves, best_nodes = [], nodes[0]
+    for name, make in ALGORITHMS.items():
+        limit = {"max_passes": passes} if name in ITERATED else {}
+        tried = {size: make(n_components=size, **limit).fit(fitting.x) for size in sizes[name]}
+        curves += [
+            {"method": name, "L": size, "sparsity": sparsity(model.components_)}
+            for size, model in tried.items()
+        ]
+        size = max(
+            tried,
+            key=lambda size: (
+                len(tried) > 1 and accuracy(tried[size], fitting, validation, nodes[0], 0)
+            ),
+        )
+        if name == next(iter(ALGORITHMS)):  # the nodes are chosen once, to bound the time
+            best_nodes = max(
+                nodes, key=lambda count: accuracy(tried[size], fitting, validation, count, 0)
+            )
+        results = []
+        for seed in range(trials):
+            started = time.perf_counter()
+            model = make(n_components=size, random_state=seed, **limit).fit(train.x)
+            seconds, (nmse, noise) = time.perf_counter() - started, errors(model, train, test)
+            score = 100 * accuracy(model, train, test, best_nodes, seed)
+            results.append((score, seconds, nmse, sparsity(model.components_), noise))
+        score, seconds, nmse, sparse, noise = np.mean(results, 0)
+        spread = f" ± {np.std(results, 0, ddof=1)[0]:.2f}" if trials > 1 else ""
+        print_row(
+            [
+                name,
+                size,
+                f"{best_nodes:,}",
+                f"{score:.2f}{spread}",
+                f"{seconds:.2f} s",
+                f"{nmse:.3f}",
+                f"{sparse:.4f}",
+                f"{noise:.2f}",
+            ]
+        )
+    return curves
+
+
+def _numbers(text: str) -> list[int]:
+    return sorted(map(int, text.split(",")))
+
+
+@click.command(help=__doc__)
+@click.argument("train")
+@click.argument("test")
+@click.option("--labels", help="Of TRAIN: a file, or the name of an array or column.")
+@click.option("--test-labels")
+@click.option(
+    "--reshuffle", is_flag=True, help="Pool the rows and split them again, in the same sizes."
+)
+@click.option("--L", "sizes", type=_numbers, default="20,40,80", help="The sizes to choose from.")
+@click.option(
+    "--iterated-L", "iterated_sizes", type=_numbers, help="Others for TAE and NMF, which are slow."
+)
+@click.option(
+    "--nodes", type=_numbers, default="2000,4000", help="The classifier sizes to choose from."
+)
+@click.option("--trials", default=5)
+@click.option("--max-passes", default=100)
+@click.option(
+    "--figures", type=Path, default=".", help="The folder for figure-4.png and figure-5.png."
+)
+def main(train: str, test: str, sizes: list[int], figures: Path, **options: Any) -> None:
+    warnings.simplefilter("ignore", streamelm.StreamelmWarning)
+    seen, unseen = load(train, options["labels"]), load(test, options["test_labels"])
+    if options["reshuffle"]:
+        pooled = Rows(*map(np.concatenate, zip(seen, unseen, strict=True)))
+        order = np.random.default_rng(0).permutation(len(pooled.y))
+        seen, unseen = map(pooled.part, np.split(order, [len(seen.y)]))
+    by_name = dict.fromkeys(ALGORITHMS, sizes) | dict.fromkeys(
+        ITERATED, options["iterated_sizes"] or sizes
+    )
+    curves = table_2(
+        seen, unseen, by_name, options["nodes"], options["trials"], options["max_passes"]
+    )
+    streamelm.figures.by_size(curves, "sparsity").savefig(figures / "figure-5.png", dpi=110)
+    print()
+    figure_4(figures / "figure-4.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,15 @@
 import pytest
 
 from streamelm.engine import plan
+from streamelm.estimators import base
 
 
 @pytest.fixture
 def kernels(monkeypatch):
-    """Send small inputs, which would be done in NumPy, through the kernels that large ones get."""
+    """Send small inputs, meant for NumPy or BLAS, through the kernels that large ones get."""
     monkeypatch.setattr(plan, "SMALL_FLOPS", 0)
+    monkeypatch.setattr(plan, "NARROW_BLOCK_CELLS", 0)
+    monkeypatch.setattr(base, "FEW_CELLS", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -82,6 +82,13 @@ def test_fewer_as_many_and_more_nodes_than_columns(kind, activation, nodes):
     )  # float32 codes, times the condition of β
 
 
+def test_thousands_of_nodes():
+    x = table(4000, 12)
+    model = SELMAE(2100).fit(x)
+    assert unexplained(model, x) < 1e-3
+    assert model.explained_ == pytest.approx(1 - unexplained(model, x), abs=1e-5)
+
+
 @pytest.mark.parametrize("C", [1e-2, 10, 1e4])
 def test_ridge(C):
     x = table()

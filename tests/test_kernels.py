@@ -50,6 +50,32 @@ def test_projection(make, tolerance, dtype):
 
 @variants
 @dtypes
+def test_projection_without_rounding(make, tolerance, dtype):
+    rng = np.random.default_rng(0)
+    for rows, width, nodes in SIZES:
+        x, frame, values = framed(rows, width, dtype)
+        affine = Affine(rng.normal(size=(width, nodes)), 0.3, rng.normal(size=nodes))
+        arithmetic = make()
+        got = arithmetic.projection(affine)(arithmetic.block(x, frame))
+        assert relative_error(got, 0.3 * values @ affine.weights + affine.bias) < min(
+            max(tolerance, 1e-12), 3e-6
+        )
+
+
+@variants
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_gram_of_bytes(make, tolerance, dtype):
+    for rows, width, _ in SIZES[:-1]:
+        (x, frame, values), arithmetic = framed(rows, width, dtype), make()
+        products = arithmetic.products(width)
+        products.add(arithmetic.block(x, frame))
+        assert (
+            relative_error(np.triu(products.sums()["gram"]), np.triu(values.T @ values)) < tolerance
+        )
+
+
+@variants
+@dtypes
 def test_products(make, tolerance, dtype):
     for rows, width, nodes in SIZES:
         (h, h_frame, left), (x, x_frame, right) = (
@@ -87,7 +113,7 @@ def test_moments_whatever_the_strides(make, tolerance, layout):
 def test_largest_values_do_not_overflow(name):
     arithmetic, width = IntegerArithmetic(name), 70_000
     project = arithmetic.projection(
-        Affine(np.ones((width, 2), "i1"), 1.0, np.zeros(2)), may_round=True
+        Affine(np.ones((width, 9), "i1"), 1.0, np.zeros(9)), may_round=True
     )
     z = project(arithmetic.block(np.full((3, width), 255, "u1"), Frame.identity(width)))
     np.testing.assert_allclose(z, 255 * width, rtol=1e-5)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamelm.compute.frame import Affine, Frame
+from streamelm.compute.frame import Affine, Frame, row_times
 
 STRIP_CELLS = 1 << 22  # a product is added to its sums in strips, to bound the temporary
 
@@ -52,6 +52,20 @@ class Block:
         )
 
 
+def chosen_by_first_block(
+    choose: Callable[[Block], Callable[[Block], Any]],
+) -> Callable[[Block], Any]:
+    """All blocks that one projection gets have the same frame, and the same kind of rows."""
+    chosen: list[Callable[[Block], Any]] = []
+
+    def project(block: Block) -> Any:
+        if not chosen:
+            chosen.append(choose(block))
+        return chosen[0](block)
+
+    return project
+
+
 class Products:
     """Adds up leftᵀleft, leftᵀright and the column sums of left, in float64.
 
@@ -66,7 +80,7 @@ class Products:
     def add(self, left: Block, right: Block | None = None) -> None:
         values = left.values
         strip = max(256, STRIP_CELLS // values.shape[1])
-        self.left_sum += values.sum(0, dtype=np.float64)
+        self.left_sum += np.ones_like(values[:, 0]) @ values
         for start in range(0, values.shape[1], strip):
             columns = slice(start, start + strip)
             part = values[:, columns]
@@ -142,12 +156,21 @@ class Arithmetic:
         is_huge = np.prod(affine.weights.shape) > 4 * STRIP_CELLS  # or else BLAS beats SciPy
         weights = self.put(affine.weights if is_huge else dense(affine.weights))
         bias = self.put(affine.bias)
+        folded: dict[Frame, Any] = {}
 
         def project(block: Block) -> Any:
-            z = block.values @ weights
-            if affine.gain != 1:
-                z *= affine.gain
-            z += bias
+            raw, frame = block.raw, block.frame
+            if raw.dtype == self.dtype and frame.is_near_zero and not hasattr(raw, "indptr"):
+                if frame not in folded:  # no pass over the rows is needed to put them in the frame
+                    shift = affine.gain * row_times(frame.shift / frame.unit, affine.weights)
+                    folded[frame] = affine.gain / frame.unit[0], self.put(affine.bias - shift)
+                values, (gain, offset) = raw, folded[frame]
+            else:
+                values, gain, offset = block.values, affine.gain, bias
+            z = values @ weights
+            if gain != 1:
+                z *= float(gain)
+            z += offset
             return z
 
         return project

@@ -17,6 +17,7 @@ class ArithmeticChoice:
     in_numpy: bool = False  # for work that is done sooner than numba could load
     is_sparse: bool = False
     device: str = "cpu"
+    block_rows: int = 1
 
     def make(self) -> Arithmetic:
         if self.device == "cuda":
@@ -34,7 +35,7 @@ class ArithmeticChoice:
 
             return SparseArithmetic(dtype, self.threads)
         if self.precision == "auto" and (tile_name := winning_tile()):
-            return IntegerArithmetic(tile_name, self.threads)
+            return IntegerArithmetic(tile_name, self.threads, self.block_rows)
         return CompiledArithmetic(dtype, self.threads)
 
     def load_kernels(self) -> None:
@@ -50,3 +51,10 @@ def winning_tile() -> str | None:
     best = next(iter(host_tiles()), None)
     # With AVX-512 but no VNNI, BLAS has vectors twice as wide as the AVX2 tile's.
     return None if best == "avx2" and "avx512f" in cpu_features() else best
+
+
+def precision_for(dtype: np.dtype, asked: str) -> str:
+    """For mapping rows of `dtype`. Under auto, the integer kernels take what they can do exactly."""
+    return (
+        "double" if asked == "auto" and np.result_type(dtype, np.float32) == np.float64 else asked
+    )

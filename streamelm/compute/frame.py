@@ -42,6 +42,16 @@ class Frame:
             else self.double
         )
 
+    @cached_property
+    def is_near_zero(self) -> bool:
+        """Whether products of the rows as they are stored lose at most two bits more."""
+        unit = self.unit[0]
+        return bool(
+            1e-9 < unit < 1e9
+            and (self.unit == unit).all()
+            and np.mean((self.shift / unit) ** 2) <= 16
+        )
+
     def narrowest(self, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The shift and 1 / unit, in float32 if the shift comes off `dtype` safely in it."""
         return self._single if np.can_cast(dtype, np.float32) else self.double

@@ -1,12 +1,12 @@
 """Block products on the integer kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from streamelm.compute import packing
-from streamelm.compute.blas import Block, Products
+from streamelm.compute.blas import Block, Products, chosen_by_first_block
 from streamelm.compute.buffers import Buffers, aligned_zeros
 from streamelm.compute.compiled import CompiledArithmetic
 from streamelm.compute.frame import Affine, Frame, row_times
@@ -30,8 +30,9 @@ def _padded(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 class IntegerArithmetic(CompiledArithmetic):
-    def __init__(self, tile_name: str, threads: int = 1) -> None:
+    def __init__(self, tile_name: str, threads: int = 1, block_rows: int = 1) -> None:
         super().__init__(np.float32, threads)
+        self.block_rows = block_rows
         self.tile_name, self.tile = tile_name, TILES[tile_name]
 
     def multiply(self, *operands: Any, as_bytes: bool = False, upper: bool = False) -> None:
@@ -39,57 +40,81 @@ class IntegerArithmetic(CompiledArithmetic):
         in_threads(lambda share: kernel(*operands, upper, share), self.threads)
 
     def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
-        if may_round and affine.weights.dtype == np.int8:
-            return TernaryProjection(affine, self)
-        return super().projection(affine)
+        def choose(block: Block) -> Callable[[Block], Any]:
+            unit, weights = block.frame.unit, affine.weights
+            is_bytes = (
+                self.tile.has_vnni and block.raw.dtype.itemsize == 1 and (unit == unit[0]).all()
+            )
+            # Pieces of float weights are worth it where they fill the tiles and stay in the cache.
+            suits = isinstance(weights, np.ndarray) and (
+                weights.dtype == np.int8 or 1 << 14 < weights.size < 1 << 25
+            )
+            if (
+                suits
+                and len(affine.bias) > 8
+                and (is_bytes or (may_round and weights.dtype == np.int8))
+            ):
+                return IntegerProjection(affine, block, self, bool(is_bytes))
+            return CompiledArithmetic.projection(self, affine)
+
+        return chosen_by_first_block(choose)
 
     def products(
         self, left_width: int, right_width: int = 0, *, may_round: bool = True
     ) -> Products:
-        if may_round:
+        if may_round and self.block_rows <= 2 * DEPTH:  # longer blocks are narrow, where BLAS wins
             return IntegerProducts(left_width, right_width, self)
         return super().products(left_width, right_width)
 
 
-class TernaryProjection:
-    """Rows times weights of −1, 0 and 1. Bytes go in as they are; other rows are rounded.
+def _byte_pieces(weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Three int8 matrices and their columns' steps, which add up to `weights` as well as float32."""
+    step = np.maximum(np.abs(weights).max(0), np.finfo(float).tiny * 1e6) / 127.0
+    rest = weights / step
+    for _ in range(3):
+        piece = np.rint(rest)
+        yield piece.astype(np.int8), step
+        rest -= piece
+        rest *= 254
+        step = step / 254
 
-    Every block given to one projection has the same dtype and frame.
-    """
 
-    def __init__(self, affine: Affine, arithmetic: IntegerArithmetic) -> None:
-        self._affine, self._arithmetic, self._buffers = affine, arithmetic, Buffers()
-        self._panels: np.ndarray | None = None
+class IntegerProjection:
+    """Bytes go in as they are, against any weights. Other rows are rounded, against ternary ones."""
 
-    def _prepare(self, block: Block) -> np.ndarray:
-        affine, frame = self._affine, block.frame
-        self._as_bytes = bool(
-            self._arithmetic.tile.has_vnni
-            and block.raw.dtype.itemsize == 1
-            and (frame.unit == frame.unit[0]).all()
-        )
-        gain, bias = affine.gain, affine.bias
-        if self._as_bytes:  # the frame folds into the gain and the bias
-            self._offset = 128 if block.raw.dtype == np.int8 else 0
+    def __init__(
+        self, affine: Affine, block: Block, arithmetic: IntegerArithmetic, as_bytes: bool
+    ) -> None:
+        self._arithmetic, self._as_bytes, self._buffers = arithmetic, as_bytes, Buffers()
+        weights, gain, bias, frame = affine.weights, affine.gain, affine.bias, block.frame
+        self._offset = 128 if block.raw.dtype == np.int8 else 0
+        if as_bytes:  # the frame folds into the gain and the bias
             gain = gain / frame.unit[0]
-            bias = bias - gain * row_times(frame.shift + self._offset, affine.weights)
-        self._gains = _padded(np.full(len(bias), gain), np.float32)
-        self._bias = _padded(bias, np.float32)
-        self._part = np.dtype(np.int8 if self._as_bytes else np.int16)
-        per_word = 4 // self._part.itemsize
-        depth = _round_up(-(-len(affine.weights) // per_word), UNROLL)
-        panels = aligned_zeros((len(self._bias) // PANEL, depth, PANEL, per_word), self._part)
-        packing.interleave(np.ascontiguousarray(affine.weights), panels)
+            bias = bias - gain * row_times(frame.shift + self._offset, weights)
+        is_ternary = weights.dtype == np.int8
+        real = np.float32 if is_ternary else np.float64  # the pieces' sums cancel against the bias
+        pieces = (
+            [(weights, np.ones(len(bias)))]
+            if is_ternary
+            else _byte_pieces(weights.astype(float, order="C"))
+        )
+        self._width, self._bias = len(bias), _padded(bias, real)
+        self._pieces = [(self._panels(piece), _padded(gain * step, real)) for piece, step in pieces]
+
+    def _panels(self, weights: np.ndarray) -> np.ndarray:
+        part = np.dtype(np.int8 if self._as_bytes else np.int16)
+        per_word = 4 // part.itemsize
+        depth = _round_up(-(-len(weights) // per_word), UNROLL)
+        panels = aligned_zeros((len(self._bias) // PANEL, depth, PANEL, per_word), part)
+        packing.interleave(np.ascontiguousarray(weights), panels)
         return panels.view(np.int32)[..., 0]
 
     def __call__(self, block: Any) -> np.ndarray:
-        if self._panels is None:
-            self._panels = self._prepare(block)
-        (rows, width), depth = block.raw.shape, self._panels.shape[1]
+        (rows, width), depth, real = block.raw.shape, self._pieces[0][0].shape[1], self._bias.dtype
         height = self._arithmetic.tile.height
         padded_rows = _round_up(rows, height)
         words = self._buffers.get("words", (padded_rows, depth), np.int32)
-        steps = np.ones(padded_rows, np.float32)
+        steps = np.ones(padded_rows, real)
         if self._as_bytes:
             target = words.view(np.uint8)[:rows, :width]
             target[:] = block.raw.view(np.uint8)
@@ -98,13 +123,14 @@ class TernaryProjection:
         else:
             terms = block.frame.narrowest(block.raw.dtype)
             packing.round_rows(block.contiguous, *terms, words.view(np.int16), steps)
-        z = self._buffers.get("z", (padded_rows, len(self._bias)), np.float32)
+        z = self._buffers.get("z", (padded_rows, len(self._bias)), real)
         z[:] = self._bias
         left = words.reshape(-1, height, depth).transpose(0, 2, 1)
-        shape = (rows, len(self._affine.bias))
-        operands = (left, steps, self._panels, self._gains, z, shape)
-        self._arithmetic.multiply(*operands, as_bytes=self._as_bytes)
-        return z[: shape[0], : shape[1]]
+        for panels, gains in self._pieces:
+            self._arithmetic.multiply(
+                left, steps, panels, gains, z, (rows, self._width), as_bytes=self._as_bytes
+            )
+        return z[:rows, : self._width].astype(np.float32, copy=False)
 
 
 class IntegerProducts(Products):

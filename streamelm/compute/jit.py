@@ -9,13 +9,26 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import codegen, config
+from numba.core import caching, codegen, config
+from numba.core.runtime import rtsys
 
 
 def cpu_features() -> set[str]:
     """The instruction sets that numba compiles for, which its variables can restrict."""
     flags = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     return {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+
+
+class _QuickCache(caching.FunctionCache):
+    """What `cache=True` sets up, less one step.
+
+    Before it loads a kernel, numba imports and registers everything that it can compile. That takes
+    a third of a second, and only compiling needs it. pyproject.toml bounds numba's version for this.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class Kernel:
@@ -51,5 +64,5 @@ class Kernel:
         function.__qualname__ = f"{source.__name__}_{hashlib.sha256(variant).hexdigest()[:12]}"
         kernel = numba.njit(nogil=True, error_model="numpy", fastmath=True)(function)
         with contextlib.suppress(RuntimeError):  # raised where no folder is writable
-            kernel.enable_caching()
+            kernel._cache = _QuickCache(function)
         return kernel

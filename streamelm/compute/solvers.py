@@ -17,7 +17,12 @@ class LeastSquares(NamedTuple):
 
 def symmetric(upper: np.ndarray) -> np.ndarray:
     """A new matrix with this upper triangle."""
-    return np.where(np.tri(len(upper), k=-1, dtype=bool), upper.T, upper)
+    whole = np.array(upper, order="C")
+    for start in range(0, len(whole), 64):  # in strips, which transpose within the cache
+        own = slice(start, start + 64)
+        whole[own, own] = np.triu(whole[own, own]) + np.triu(whole[own, own], 1).T
+        whole[own.stop :, own] = whole[own, own.stop :].T
+    return whole
 
 
 def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
@@ -60,10 +65,24 @@ def least_squares(
     return LeastSquares(cross, np.trace(fitted_gram) + penalty, fitted_gram)
 
 
+def _eigenpairs_above(gram: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """And perhaps more. With many nodes they are usually few, and a subspace holds them."""
+    rng, count = np.random.default_rng(0), 512
+    while count <= len(gram) / 4:
+        basis = rng.standard_normal((len(gram), count))
+        for _ in range(3):
+            basis = orthonormal_columns(gram @ basis)
+        values, rotation = scipy.linalg.eigh(basis.T @ gram @ basis, check_finite=False)
+        if values[count // 16] < floor:
+            return values, basis @ rotation
+        count *= 2
+    return scipy.linalg.eigh(gram, driver="evd", check_finite=False)
+
+
 def _by_eigenvalues(
     gram: np.ndarray, cross: np.ndarray, ridge: float, cutoff: float
 ) -> LeastSquares:
-    values, vectors = scipy.linalg.eigh(gram, driver="evd", check_finite=False)
+    values, vectors = _eigenpairs_above(gram, cutoff / 5)  # the cut-off leaves 0.2% of the others
     is_kept = values > 1e-3 * cutoff
     values, vectors = values[is_kept], vectors[:, is_kept]
     inverse = 1 / ((values + ridge) * (1 + (cutoff / values) ** 4))

@@ -8,7 +8,13 @@ import numpy as np
 import scipy.sparse
 
 from streamelm.compute import sparse_kernels
-from streamelm.compute.blas import Block, BlockMoments, Products, SubsetProducts
+from streamelm.compute.blas import (
+    Block,
+    BlockMoments,
+    Products,
+    SubsetProducts,
+    chosen_by_first_block,
+)
 from streamelm.compute.buffers import Buffers, aligned_zeros
 from streamelm.compute.compiled import CompiledArithmetic
 from streamelm.compute.frame import Affine, Frame, row_times
@@ -156,19 +162,12 @@ class SparseArithmetic(CompiledArithmetic):
         )
 
     def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
-        made: list[Callable[[Block], Any]] = []
+        def choose(block: Block) -> Callable[[Block], Any]:
+            if isinstance(block, SparseBlock):
+                return SparseProjection(affine, block)
+            return CompiledArithmetic.projection(self, affine)
 
-        def project(block: Block) -> Any:
-            if not made:  # the first block shows whether these rows are the sparse ones
-                is_sparse = isinstance(block, SparseBlock)
-                made.append(
-                    SparseProjection(affine, block)
-                    if is_sparse
-                    else CompiledArithmetic.projection(self, affine)
-                )
-            return made[0](block)
-
-        return project
+        return chosen_by_first_block(choose)
 
     def products(
         self, left_width: int, right_width: int = 0, *, may_round: bool = True

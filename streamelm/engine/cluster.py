@@ -1,7 +1,6 @@
 """Run a pass on a dask.distributed cluster."""
 
 import dataclasses
-import importlib.metadata
 import itertools
 import logging
 import os
@@ -73,6 +72,8 @@ def connect(scheduler: str) -> Any:
 
 @cache
 def _version() -> str:
+    import importlib.metadata
+
     return importlib.metadata.version("streamelm")
 
 
@@ -111,6 +112,8 @@ class Cluster:
 
     def capacity(self, memory: str | int | None) -> Capacity:
         """Sized by the smallest worker, once all have shown the same streamelm."""
+        import importlib.metadata
+
         self._wait_for_workers(FIRST_WORKER_SECONDS)
         versions = self.client.run(importlib.metadata.version, "streamelm", on_error="return")
         for address, version in versions.items():

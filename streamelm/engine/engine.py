@@ -115,7 +115,9 @@ class Engine:
     def _choice(self, source: Source, cost: Cost, plan: Plan, precision: str) -> ArithmeticChoice:
         device = self.settings.device if cost.needs_kernels else "cpu"
         in_numpy = is_small(source, cost) or not cost.needs_kernels
-        return ArithmeticChoice(precision, plan.threads, in_numpy, source.is_sparse, device)
+        return ArithmeticChoice(
+            precision, plan.threads, in_numpy, source.is_sparse, device, plan.block_rows
+        )
 
     def fits(self, source: Source, cost: Cost) -> bool:
         try:

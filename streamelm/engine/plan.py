@@ -8,6 +8,7 @@ from streamelm.errors import StreamelmError
 from streamelm.io.source import Source
 
 BLOCK_ROWS = 1024  # the most that the integer kernels add up in one go
+NARROW_BLOCK_CELLS = 1 << 19
 BLOCK_CELLS = 1 << 25  # wider rows come in smaller blocks
 SLAB_BYTES, REMOTE_SLAB_BYTES = 4 << 20, 16 << 20  # read at once, where chunks are smaller
 SLABS_AHEAD = 2  # read ahead from a remote store
@@ -72,7 +73,9 @@ def format_bytes(count: float) -> str:
 def block_rows_for(cost: Cost, scale: int = 1) -> int:
     """Rounding is done block by block, so this depends on neither the workers nor the budget."""
     fitting = max(16, BLOCK_CELLS // cost.cells_per_row)
-    return min(scale * BLOCK_ROWS, 1 << fitting.bit_length() - 1)
+    # Narrow rows come in longer blocks, or Python's own time for each would be most of it.
+    wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // cost.cells_per_row))
+    return 1 << min(wanted, fitting).bit_length() - 1
 
 
 def is_small(source: Source, cost: Cost) -> bool:

@@ -35,7 +35,7 @@ from streamelm.quality.measures import by_size
 from streamelm.settings import METHOD_SETTINGS, RunSettings, method_settings
 
 PathLike = str | os.PathLike
-FEW_CELLS = 1 << 16  # an array this small is mapped at once, with no plan
+FEW_CELLS = 1 << 22  # an array this small is mapped at once, with no plan
 
 
 @dataclass(eq=False, repr=False)
@@ -158,7 +158,7 @@ class Estimator(RunSettings, BaseEstimator):
         """Write the model file. An older model there is replaced; anything else needs `overwrite`."""
         model, name = self._fitted.model, os.fspath(path)
         if self._fitted.kept_rows:
-            note = f"The saved encoder is frozen on {model.tally.rows:,} rows; it may not suit later ones."
+            note = f"The saved encoder is frozen on {model.tally.rows:,} rows, which is few."
             warnings.warn(note, StreamelmWarning, stacklevel=2)
         with Output(name, overwrite or is_model(name)).file() as file:
             write_model(model, file)
@@ -180,7 +180,7 @@ class Estimator(RunSettings, BaseEstimator):
 
     def _apply(self, action: str, X: Any, out: PathLike | None, overwrite: bool) -> Any:
         mapping = self._fitted.mapping(action)
-        is_here = out is None and self.device == "cpu"
+        is_here = out is None and self.device == "cpu" and self.workers is None
         if is_here and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
             return mapping.few_rows(X, self.precision)
         source = as_source(X, like=None if action == "inverse" else self._fitted.layout)

@@ -16,7 +16,7 @@ from streamelm.io.outputs import Output
 from streamelm.io.source import Layout
 
 CHUNK_BYTES = 8 << 20
-MOST_CHUNK_ROWS = 8192  # so that narrow outputs, too, can be shared out among workers
+MOST_CHUNK_ROWS = 16_384  # so that narrow outputs, too, can be shared out among workers
 
 
 def chunk_box(layout: Layout, dtype: np.dtype) -> tuple[int, ...]:

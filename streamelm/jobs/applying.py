@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.compute.blas import Arithmetic
-from streamelm.compute.choice import ArithmeticChoice
+from streamelm.compute.choice import ArithmeticChoice, precision_for
 from streamelm.compute.threads import blas_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import block_rows_for
@@ -148,7 +148,7 @@ class Mapping:
         working = self._working_dtype(source.dtype, engine.settings.precision)
         dtype, precision = (
             self._result_dtype(source, working),
-            "double" if working == np.float64 else "single",
+            precision_for(working, engine.settings.precision),
         )
         label = self.action.capitalize()
         if output is None:

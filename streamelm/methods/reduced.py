@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamelm.compute.choice import ArithmeticChoice
+from streamelm.compute.choice import ArithmeticChoice, precision_for
 from streamelm.engine.plan import block_rows_for, is_small
 from streamelm.engine.tasks import mapped_rows
 from streamelm.io.source import Inventory, Layout, Source
@@ -36,7 +36,7 @@ class Reduced(Source):
         self.chunk_bytes = (
             max(inner.chunk_bytes, self._slab_rows * inner.row_bytes) + cost.task_bytes // 4
         )
-        precision = "double" if self.dtype == np.float64 else "single"
+        precision = precision_for(self.dtype, "auto")
         self._choice = ArithmeticChoice(precision, 1, is_small(inner, cost), inner.is_sparse)
 
     def __getstate__(self) -> dict[str, Any]:

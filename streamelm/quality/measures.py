@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.compute.blas import Arithmetic, dense
-from streamelm.compute.choice import ArithmeticChoice
+from streamelm.compute.choice import ArithmeticChoice, precision_for
 from streamelm.compute.frame import Frame
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
@@ -111,12 +111,6 @@ def _total_cost(steps: list[Any], source: Source) -> Cost:
     )
 
 
-def _precision(source: Source, engine: Engine) -> str:
-    is_wide = np.result_type(source.dtype, np.float32) == np.float64
-    asked = engine.settings.precision
-    return ("double" if is_wide else "single") if asked == "auto" else asked
-
-
 def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dict[str, Any]:
     """NMSE and the share of variance, of this data under that scaling of the model's rows."""
     tally, steps, frame = model.tally, way_back(model), input_frame(model)
@@ -127,7 +121,7 @@ def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dic
         step,
         without_labels(source),
         _total_cost(steps, source),
-        precision=_precision(source, engine),
+        precision=precision_for(source.dtype, engine.settings.precision),
         label="Evaluating",
     )
     moments, (mean, scale) = (
@@ -184,7 +178,11 @@ def score(model: Model, source: Source, engine: Engine) -> dict[str, Any]:
         method.step(model.tally.basis, source)  # refuses text, or another count of targets
     step = ScoreStep(predict, source.labels.names, model.tally.basis.arrays.get("target_shift"))
     sums = engine.sum(
-        step, source, predict.cost(source), precision=_precision(source, engine), label="Scoring"
+        step,
+        source,
+        predict.cost(source),
+        precision=precision_for(source.dtype, engine.settings.precision),
+        label="Scoring",
     )
     if not sums:
         raise StreamelmError(f"{source.name} has too few rows to hold some back for a test.")

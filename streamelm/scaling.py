@@ -60,13 +60,14 @@ class Moments:
     @classmethod
     def _of_sparse(cls, rows: Any) -> "Moments":
         count, width = rows.shape
-        low, high = (
-            extreme.toarray().ravel().astype(float) for extreme in (rows.min(0), rows.max(0))
-        )
+        zeros, values = count - np.bincount(rows.indices, minlength=width), rows.data.astype(float)
+        low, high = np.where(zeros, 0, np.inf), np.where(zeros, 0, -np.inf)
+        np.minimum.at(low, rows.indices, values)
+        np.maximum.at(high, rows.indices, values)
         mean = np.where(high > low, np.bincount(rows.indices, rows.data, width) / count, low)
         unit = np.where(high > low, high - low, 1)
         stored = ((rows.data - mean[rows.indices]) / unit[rows.indices]) ** 2
-        zeros = (count - np.bincount(rows.indices, minlength=width)) * (mean / unit) ** 2
+        zeros = zeros * (mean / unit) ** 2
         return cls(
             mean,
             unit * np.sqrt((np.bincount(rows.indices, stored, width) + zeros) / count),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -50,10 +50,23 @@ def _dtype_for(block: Block) -> np.dtype:
     return block.arithmetic.dtype if is_near else np.dtype(np.float64)
 
 
+class Columns(NamedTuple):
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+
+
 class SparseBlock(Block):
     @cached_property
-    def by_column(self) -> Any:
-        return self.raw.tocsc()
+    def by_column(self) -> "Columns":
+        raw = self.raw
+        columns = Columns(
+            np.empty(raw.shape[1] + 1, np.int32),
+            np.empty(raw.nnz, np.int32),
+            np.empty(raw.nnz, raw.dtype),
+        )
+        sparse_kernels.transpose(*_parts(raw, raw.dtype), *columns)
+        return columns
 
     @cached_property
     def moments(self) -> BlockMoments:

@@ -14,6 +14,9 @@ from streamelm.compute.jit import Kernel
 from streamelm.compute.packing import use_widest_vectors
 
 I32 = ir.IntType(32)
+VECTOR = 16  # lanes
+AHEAD = 12  # non-zeros
+STRIP_VALUES = 1 << 14
 
 
 def _converted(builder: Any, vector: Any, wanted: Any) -> Any:
@@ -36,39 +39,56 @@ def _add_weighted_rows(
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        count = lanes.literal_value
         index_array, data_array, dense_array, out_array = (
             context.make_array(signature.args[i])(context, builder, args[i]) for i in range(2, 6)
         )
         start, stop, first = cgutils.unpack_tuple(builder, args[1])
         row_length = builder.extract_value(dense_array.shape, 1)
 
-        def vector_at(array: Any, kind: Any, offset: Any) -> Any:
-            vector = ir.VectorType(context.get_data_type(kind.dtype), count)
-            return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+        def vectors_at(array: Any, kind: Any, offset: Any) -> list[Any]:
+            vector = ir.VectorType(context.get_data_type(kind.dtype), VECTOR)
+            pointer = builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+            return [builder.gep(pointer, [I32(i)]) for i in range(lanes.literal_value // VECTOR)]
 
-        real = ir.VectorType(context.get_data_type(data.dtype), count)
-        total = cgutils.alloca_once_value(builder, ir.Constant(real, None))
-        builder.store(ir.Constant(real, None), total)
+        def prefetch_row(position: Any) -> None:
+            position = builder.select(builder.icmp_signed("<", position, stop), position, start)
+            row = builder.sext(builder.load(builder.gep(index_array.data, [position])), first.type)
+            address = builder.gep(
+                dense_array.data, [builder.add(builder.mul(row, row_length), first)]
+            )
+            kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+            prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            for offset in {0, lanes.literal_value // 2, lanes.literal_value - 1}:
+                builder.call(
+                    prefetch, [builder.gep(address, [I32(offset)]), I32(0), I32(3), I32(1)]
+                )
+
+        real = ir.VectorType(context.get_data_type(data.dtype), VECTOR)
+        targets = vectors_at(out_array, out, first)
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(real, None)) for _ in targets]
         with cgutils.for_range(builder, stop, start=start) as loop:
             row = builder.sext(
                 builder.load(builder.gep(index_array.data, [loop.index])), first.type
             )
-            at = vector_at(dense_array, dense, builder.add(builder.mul(row, row_length), first))
             weight = builder.load(builder.gep(data_array.data, [loop.index]))
+            if dense.dtype == types.int8:  # a row of weights may lie anywhere in memory
+                prefetch_row(builder.add(loop.index, loop.index.type(AHEAD)))
             weights = builder.insert_element(ir.Constant(real, None), weight, I32(0))
             weights = builder.shuffle_vector(
-                weights, weights, ir.Constant(ir.VectorType(I32, count), None)
+                weights, weights, ir.Constant(ir.VectorType(I32, VECTOR), None)
             )
-            term = builder.fmul(weights, _converted(builder, builder.load(at, align=1), real))
-            builder.store(builder.fadd(builder.load(total), term), total)
-        target = vector_at(out_array, out, first)
-        before = builder.load(target, align=4)
-        builder.store(
-            builder.fadd(before, _converted(builder, builder.load(total), before.type)),
-            target,
-            align=4,
-        )
+            sources = vectors_at(
+                dense_array, dense, builder.add(builder.mul(row, row_length), first)
+            )
+            for total, source in zip(totals, sources, strict=True):
+                term = builder.fmul(
+                    weights, _converted(builder, builder.load(source, align=1), real)
+                )
+                builder.store(builder.fadd(builder.load(total), term), total)
+        for total, target in zip(totals, targets, strict=True):
+            before = builder.load(target, align=4)
+            added = builder.fadd(before, _converted(builder, builder.load(total), before.type))
+            builder.store(added, target, align=4)
         return context.get_dummy_value()
 
     return types.void(lanes, span, indices, data, dense, out), generate
@@ -158,6 +178,35 @@ def sparse_times_sparse(
             column = np.uint32(indices[i])  # unsigned, so numba adds no test for a negative index
             for j in range(weight_indptr[column], weight_indptr[column + 1]):
                 target[np.uint32(weight_indices[j])] += data[i] * weights[j]
+
+
+@Kernel
+def transpose(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Sorted CSR into CSC, a strip of columns at a time, so that the writes stay in the cache."""
+    width = len(starts) - 1
+    starts[:] = 0
+    for i in range(len(indices)):
+        starts[np.uint32(indices[i] + 1)] += 1
+    for column in range(width):
+        starts[column + 1] += starts[column]
+    free, cursors = starts[:-1].astype(np.uint32), indptr[:-1].astype(np.uint32)
+    strip = max(256, STRIP_VALUES * width // max(1, len(indices)))
+    for end in range(strip, width + strip, strip):
+        for row in range(len(cursors)):
+            i, stop = np.uint64(cursors[row]), np.uint64(indptr[row + 1])
+            while i < stop and indices[i] < end:
+                column = np.uint32(indices[i])
+                at = free[column]
+                rows[at], values[at], free[column] = row, data[i], at + 1
+                i += np.uint64(1)
+            cursors[row] = i
 
 
 @Kernel

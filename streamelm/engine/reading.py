@@ -83,6 +83,8 @@ def _slabs(source: Source, rows: range, slab_rows: int) -> Iterator[Any]:
 
 
 def _rows_of(slab: Any, start: int, stop: int) -> Any:
+    if stop - start == slab.shape[0]:
+        return slab
     if isinstance(slab, np.ndarray):
         return slab[start:stop]
     stored = slice(slab.indptr[start], slab.indptr[stop])  # SciPy's own slice would copy, slowly

@@ -1,7 +1,7 @@
 """Sparse matrices, read as CSR rows."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,23 @@ class CsrSource(Source):
             )
         self.values_per_row = data.shape[0] / rows
         self.is_in_memory = isinstance(data, np.ndarray)
-        if chunk := getattr(getattr(data, "source", None), "chunk_rows", 0):
-            # Chunks do not end where rows do, so a read takes several to waste little.
-            self.chunk_rows = min(rows, 4 * chunk // self.row_cells + 1)
+        self.chunk_bytes = 8 * getattr(getattr(data, "source", None), "chunk_rows", 0)
 
     def read(self, start: int, stop: int) -> Any:
-        indptr = np.asarray(self.indptr[start : stop + 1]).astype(np.int64)
+        return self._read(start, stop, self.data, self.indices, self.indptr)
+
+    def stream(self, rows: range, slab_rows: int | None = None) -> Iterator[Any]:
+        parts = [
+            _InOrder(part) if isinstance(part, Vector) else part
+            for part in (self.data, self.indices, self.indptr)
+        ]
+        for slab in self.slabs(rows, slab_rows or self.slab_rows(1 << 23)):
+            yield self._read(slab.start, slab.stop, *parts)
+
+    def _read(self, start: int, stop: int, all_data: Any, all_indices: Any, all_indptr: Any) -> Any:
+        indptr = np.asarray(all_indptr[start : stop + 1]).astype(np.int64)
         stored = slice(int(indptr[0]), int(indptr[-1]))
-        indices, data = np.asarray(self.indices[stored]), np.asarray(self.data[stored])
+        indices, data = np.asarray(all_indices[stored]), np.asarray(all_data[stored])
         if self.first_index:
             indices = indices - self.first_index
         # The kernels do not check their indices.
@@ -76,6 +85,23 @@ class Vector:
     def __getitem__(self, part: slice) -> np.ndarray:
         start, stop, _ = part.indices(self.source.rows)
         return self.source.read(start, stop)[:, 0] if stop > start else np.empty(0, self.dtype)
+
+
+class _InOrder:
+    """Chunks do not end where rows do, so the last one that was decoded is kept for the next slice."""
+
+    def __init__(self, vector: Vector) -> None:
+        self._vector, self._start, self._held = vector, 0, np.empty(0, vector.dtype)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        start, stop, _ = part.indices(self._vector.shape[0])
+        first, end = self._start, self._start + len(self._held)
+        kept = self._held[start - first : stop - first] if first <= start <= end else self._held[:0]
+        if start + len(kept) >= stop:
+            return kept
+        chunk, self._start = self._vector.source.chunk_rows, start + len(kept)
+        self._held = self._vector[self._start : -(-stop // chunk) * chunk]
+        return np.concatenate([kept, self._held[: stop - self._start]])
 
 
 def _counted_along(source: Source, axes: tuple[int, ...]) -> Source:

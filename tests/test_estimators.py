@@ -55,7 +55,7 @@ def test_transform_into_a_store():
     x = table()
     model, path = SELMAE(8).fit(x), store("x.zarr", x)
     model.transform(path, out="codes.zarr")
-    np.testing.assert_array_equal(zarr.open_array("codes.zarr")[:], model.transform(x))
+    np.testing.assert_array_equal(zarr.open_array("codes.zarr")[:], model.transform(path))
     with pytest.raises(StreamelmError, match="overwrite=True"):
         model.transform(path, out="codes.zarr")
     with pytest.raises(StreamelmError, match="input"):

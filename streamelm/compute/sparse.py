@@ -120,6 +120,7 @@ class SparseProducts(Products):
             left_width, right_width
         )  # the pages of a cross that is not used cost nothing
         self._lanes, self._padded = _strips(left_width)
+        self._exact_sum = np.zeros(left_width)
         self._by_column: np.ndarray | None = None
         self._buffers = Buffers()
 
@@ -131,6 +132,7 @@ class SparseProducts(Products):
             self._by_column = aligned_zeros((self.cross.shape[1], self._padded), np.float64)
             self._frame, self._dtype = right.frame, _dtype_for(right)
         rows, width = left.values.shape
+        self._exact_sum += left.values.sum(0, dtype=np.float64)  # a large shift multiplies it
         padded = self._buffers.get("left", (rows, self._padded), left.values.dtype)
         padded[:, :width] = left.values
         add_product = sparse_kernels.sparse_times_dense(self._lanes)
@@ -138,7 +140,7 @@ class SparseProducts(Products):
 
     def sums(self) -> dict[str, np.ndarray]:
         if self._by_column is not None:
-            width = len(self.left_sum)
+            self.left_sum, width = self._exact_sum, len(self._exact_sum)
             add_outer(
                 self._by_column,
                 -self._frame.shift,

@@ -1,0 +1,39 @@
+"""Models and checkpoints from every release open, and give the same results. Never rewrite them."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streamelm
+from streamelm.methods.table import METHODS
+from support import output
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+ROWS = np.arange(240.0).reshape(40, 6) ** 2 % 17  # what they were fitted on
+LABELS = np.arange(40) % 2
+
+
+@pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
+@pytest.mark.parametrize("method", METHODS)
+def test_model(method):
+    model = streamelm.load(STORED / f"{method}.npz")
+    np.testing.assert_allclose(
+        output(model, ROWS), np.load(STORED / "outputs.npz")[method], atol=1e-8
+    )
+    if METHODS[method].is_additive:  # the sums are whole, too
+        np.testing.assert_allclose(output(model.refit(), ROWS), output(model, ROWS), atol=1e-6)
+        assert model.partial_fit(ROWS, LABELS).n_samples_seen_ == 80
+
+
+def test_checkpoint(caplog):
+    rows = np.tile([[0.0, 4], [4, 0]], (20, 1))  # whose moments are exact on any processor
+    folder = Path("fit.checkpoint")
+    folder.mkdir()
+    for path in (STORED / "checkpoint").iterdir():
+        (folder / path.name).write_bytes(path.read_bytes())
+    with caplog.at_level(logging.INFO, "streamelm"):
+        model = streamelm.PCA(1, checkpoint=folder).fit(rows)
+    assert "Resuming" in caplog.text
+    np.testing.assert_allclose(model.explained_variance_, 8 * 40 / 39)

@@ -4,148 +4,15 @@ This module imports nothing heavy, so that `--help` is quick.
 """
 
 import dataclasses
-import math
-import numbers
 import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from streamelm.errors import UsageError
+from streamelm.options import ACTIVATIONS, OPTIONS, Option
 
-
-@dataclass(frozen=True)
-class Option:
-    """How a setting is spelled on the command line, and which values it takes."""
-
-    flag: str
-    kind: type
-    help: str
-    choices: tuple[str, ...] = ()
-    may_be_zero: bool = False
-    words: tuple[str, ...] = ()  # what may stand in place of a number
-    most: float = math.inf
-
-    def checked(self, name: str, value: Any) -> Any:
-        """`value` as a plain Python value, or an error that says what is wanted."""
-        if self.choices:
-            wanted, is_valid = f"one of {', '.join(self.choices)}", value in self.choices
-        elif self.kind is bool:
-            wanted, is_valid = "true or false", value in (True, False)
-        elif self.kind is str and isinstance(
-            value, dict
-        ):  # its keys must survive the model's JSON header
-            return {str(key): float(weight) for key, weight in value.items()}
-        elif self.kind is str or (isinstance(value, str) and value in self.words):
-            return value
-        else:
-            is_whole = self.kind is int
-            wanted = "a whole number" if is_whole else "a finite number"
-            wanted += ", 0 or more" if self.may_be_zero else " above 0"
-            wanted += f" and at most {self.most:g}" * (self.most < math.inf)
-            wanted += "".join(f", or {word}" for word in self.words)
-            is_valid = (
-                isinstance(value, numbers.Integral if is_whole else numbers.Real)
-                and math.isfinite(value)
-                and float(value) <= self.most
-                and (float(value) > 0 or (self.may_be_zero and value == 0))
-            )
-        if not is_valid:
-            spelled = self.flag if self.flag == f"--{name}" else f"{self.flag} ({name})"
-            raise UsageError(f"{spelled} must be {wanted}, not {value!r}.")
-        return self.kind(value)
-
-
-ACTIVATIONS = ("sigmoid", "linear", "tanh", "relu", "hardlim", "sine")
-RADIAL_ACTIVATIONS = ("gaussian", "multiquadric")
-SCALES = ("auto", "global", "feature", "minmax", "center", "none")
-
-OPTIONS = {
-    "n_components": Option(
-        "--L",
-        int,
-        "Components or hidden nodes; for pca, also a share of the variance such as 0.95.",
-    ),
-    "activation": Option(
-        "--activation",
-        str,
-        "The hidden nodes' function. The last two are for classifiers and regressors.",
-        ACTIVATIONS + RADIAL_ACTIVATIONS,
-    ),
-    "C": Option(
-        "--C",
-        float,
-        "Regularisation: β = (I/C + HᵀH)⁻¹HᵀT. Default: the pseudo-inverse for "
-        "auto-encoders, and otherwise chosen from the data.",
-    ),
-    "scale": Option("--scale", str, "How the columns are centred and scaled.", SCALES),
-    "orthonormal": Option(
-        "--orthonormal",
-        bool,
-        "Project onto an orthonormal basis of β's rows; for rp, orthogonal weights.",
-    ),
-    "density": Option(
-        "--density",
-        float,
-        "Share of the random weights that are not 0; sqrt means 1/√d.",
-        words=("sqrt",),
-        most=1,
-    ),
-    "whiten": Option("--whiten", bool, "pca: give each component unit variance."),
-    "solver": Option(
-        "--solver",
-        str,
-        "nmf: coordinate descent, or the paper's multiplicative updates.",
-        ("hals", "mu"),
-    ),
-    "project": Option(
-        "--project", bool, "nmf: transform as the paper does, by XWᵀ, in place of the codes."
-    ),
-    "decoder": Option("--decoder", str, "tae: the output nodes' function.", ("linear", "sigmoid")),
-    "tol": Option(
-        "--tol",
-        float,
-        "Stop when a pass lowers the loss by less than this share.",
-        may_be_zero=True,
-    ),
-    "max_passes": Option("--max-passes", int, "Stop after this many passes."),
-    "class_weight": Option("--class-weight", str, "balanced, or a list such as cat=1,dog=5."),
-    "eta": Option(
-        "--eta", float, "SRP's η, added to the within-class scatter. Default: scaled to the data."
-    ),
-    "subset_size": Option(
-        "--subset-size", int, "Columns that each SRP output sees. Default: ⌊√d⌋."
-    ),
-    "m": Option("--m", int, "ssrp: a layer with n inputs has m⌊√n⌋ outputs. Default: 4, or ⌈√L⌉."),
-    "layers": Option("--layers", int, "ssrp: how many. Default: until the width settles."),
-    "missing": Option(
-        "--missing",
-        str,
-        "Scattered NaN: refuse them, fill in the column's mean, or pass over the row.",
-        ("error", "mean", "drop"),
-    ),
-    "random_state": Option("--seed", int, "Seed of the weights and the sample.", may_be_zero=True),
-    "precision": Option(
-        "--precision",
-        str,
-        "auto takes the integer kernels where they win; single and double mean BLAS.",
-        ("auto", "single", "double"),
-    ),
-    "device": Option(
-        "--device", str, "cuda runs the passes on a GPU, through CuPy.", ("cpu", "cuda")
-    ),
-    "workers": Option("--workers", int, "Threads to use. Default: every allowed core."),
-    "memory": Option("--memory", str, "Peak memory allowed, as in 2GB. Default: what is free."),
-    "scheduler": Option("--scheduler", str, "A dask scheduler's address, or its scheduler file."),
-}
-
-SOLVE_SETTINGS = (
-    "n_components",
-    "C",
-    "orthonormal",
-    "whiten",
-    "eta",
-    "project",
-)  # these can change without another pass
+# These can change without another pass.
+SOLVE_SETTINGS = ("n_components", "C", "orthonormal", "whiten", "eta", "project")
 
 
 @dataclass(eq=False, repr=False)

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from streamelm.settings import METHOD_SETTINGS, OPTIONS, SOLVE_SETTINGS, method_settings
+from streamelm.options import OPTIONS
+from streamelm.settings import METHOD_SETTINGS, SOLVE_SETTINGS, method_settings
 from streamelm_cli import options
 from streamelm_cli.printing import show
 

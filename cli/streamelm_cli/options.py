@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from streamelm.settings import METHOD_SETTINGS, OPTIONS, SOLVE_SETTINGS, RunSettings
+from streamelm.options import OPTIONS
+from streamelm.settings import METHOD_SETTINGS, SOLVE_SETTINGS, RunSettings
 
 Decorator = Callable[[Any], Any]
 

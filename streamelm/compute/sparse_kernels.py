@@ -200,13 +200,13 @@ def transpose(
     strip = max(256, STRIP_VALUES * width // max(1, len(indices)))
     for end in range(strip, width + strip, strip):
         for row in range(len(cursors)):
-            i, stop = np.uint64(cursors[row]), np.uint64(indptr[row + 1])
-            while i < stop and indices[i] < end:
-                column = np.uint32(indices[i])
-                at = free[column]
-                rows[at], values[at], free[column] = row, data[i], at + 1
-                i += np.uint64(1)
-            cursors[row] = i
+            cursor, stop = np.uint64(cursors[row]), np.uint64(indptr[row + 1])
+            while cursor < stop and indices[cursor] < end:
+                own = np.uint32(indices[cursor])
+                at = free[own]
+                rows[at], values[at], free[own] = row, data[cursor], at + 1
+                cursor += np.uint64(1)
+            cursors[row] = cursor
 
 
 @Kernel

@@ -10,9 +10,10 @@ from streamelm.estimators.inputs import as_source
 from streamelm.estimators.stored import load
 from streamelm.io.outputs import Output
 from streamelm.io.source import Source
+from streamelm.options import OPTIONS
 from streamelm.quality import assessing
 from streamelm.quality.measures import NODES
-from streamelm.settings import OPTIONS, RunSettings
+from streamelm.settings import RunSettings
 
 
 def _output(report: PathLike | None, overwrite: bool, *sources: Source | None) -> Output | None:

@@ -18,8 +18,9 @@ from streamelm.methods.base import Method
 from streamelm.methods.classes import check_several
 from streamelm.methods.table import METHODS, method_of
 from streamelm.model import Model, Tally
+from streamelm.options import OPTIONS
 from streamelm.scaling import drift
-from streamelm.settings import OPTIONS, SOLVE_SETTINGS, method_settings
+from streamelm.settings import SOLVE_SETTINGS, method_settings
 
 
 def _noted(tally: Tally, *notes: str | None) -> Tally:

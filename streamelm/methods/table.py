@@ -2,11 +2,13 @@
 
 from streamelm.methods.autoencoder import OrthogonalAutoencoder, SparseAutoencoder
 from streamelm.methods.base import Method
-from streamelm.methods.networks import PCELM, Classifier, Regressor
+from streamelm.methods.classifier import PCELM, Classifier
 from streamelm.methods.nmf import NMF
 from streamelm.methods.pca import PCA
 from streamelm.methods.random_projection import RandomProjection
-from streamelm.methods.srp import SRP, StackedSRP
+from streamelm.methods.regressor import Regressor
+from streamelm.methods.srp import SRP
+from streamelm.methods.stacked_srp import StackedSRP
 from streamelm.methods.tied import TiedAutoencoder
 from streamelm.model import Tally
 

@@ -13,12 +13,13 @@ from streamelm.io.source import Source
 from streamelm.jobs import fitting
 from streamelm.methods.autoencoder import SparseAutoencoder
 from streamelm.methods.base import Method
-from streamelm.methods.networks import Regressor
 from streamelm.methods.pca import ALWAYS_GRAM
+from streamelm.methods.regressor import Regressor
 from streamelm.methods.table import METHODS
 from streamelm.model import Model, Tally
-from streamelm.quality import measures
-from streamelm.settings import METHOD_SETTINGS, OPTIONS, method_settings
+from streamelm.options import OPTIONS
+from streamelm.quality import measures, scoring
+from streamelm.settings import METHOD_SETTINGS, method_settings
 
 
 class Comparison(NamedTuple):
@@ -132,7 +133,7 @@ def compare(
     if test and source.labels and not test.labels:
         raise UsageError(f"{test.name} has no labels; name them with --test-labels.")
     seed = given.get("random_state", 0)
-    train, held_out = (source, test) if test else measures.split(source, seed)
+    train, held_out = (source, test) if test else scoring.split(source, seed)
     fitter, measured = _Fitter(source, train, engine, given), test or source
     rows, largest, sample = [], {}, None
     for name, groups in plan.items():
@@ -148,7 +149,7 @@ def compare(
                         model, measured, sample, engine, scale
                     )
                 if source.labels:
-                    trial = trial | measures.judge(model, train, held_out, engine, nodes, seed + i)
+                    trial = trial | scoring.judge(model, train, held_out, engine, nodes, seed + i)
                 trials.append(trial)
             largest[name], row = (
                 model,

@@ -15,7 +15,7 @@ from streamelm.errors import UsageError, without_credentials
 from streamelm.io.outputs import Output
 from streamelm.io.request import library
 from streamelm.model import Model
-from streamelm.quality import figures, measures, tables
+from streamelm.quality import figures, measures, reconstruction, tables
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
@@ -90,11 +90,11 @@ def _pictures(name: str, model: Model, sample: measures.Sample, shape: Sequence[
                 figures.components(weights, shape), f"The first components of {name}.", is_wide=True
             )
         )
-    if steps := measures.way_back(model):
+    if steps := reconstruction.way_back(model):
         values = sample.batch.values
         originals = dense(values[np.unique(np.linspace(0, values.shape[0] - 1, 10).astype(int))])
         figure = figures.reconstructions(
-            _with_left_out(model, originals), measures.applied(steps, originals), shape
+            _with_left_out(model, originals), reconstruction.applied(steps, originals), shape
         )
         images.append(_image(figure, f"Rows and their reconstructions by {name}.", is_wide=True))
     return images

@@ -42,19 +42,16 @@ class IntegerArithmetic(CompiledArithmetic):
     def projection(self, affine: Affine, *, may_round: bool = False) -> Callable[[Block], Any]:
         def choose(block: Block) -> Callable[[Block], Any]:
             unit, weights = block.frame.unit, affine.weights
-            is_bytes = (
-                self.tile.has_vnni and block.raw.dtype.itemsize == 1 and (unit == unit[0]).all()
-            )
-            # Pieces of float weights are worth it where they fill the tiles and stay in the cache.
-            suits = isinstance(weights, np.ndarray) and (
-                weights.dtype == np.int8 or 1 << 14 < weights.size < 1 << 25
-            )
-            if (
-                suits
-                and len(affine.bias) > 8
-                and (is_bytes or (may_round and weights.dtype == np.int8))
-            ):
-                return IntegerProjection(affine, block, self, bool(is_bytes))
+            is_ternary = weights.dtype == np.int8
+            is_bytes = block.raw.dtype.itemsize == 1 and bool((unit == unit[0]).all())
+            if not isinstance(weights, np.ndarray) or len(affine.bias) <= 8:
+                wins = False
+            elif is_ternary:
+                wins = is_bytes or may_round
+            else:  # pieces of float weights must fill the tiles, and stay in the cache
+                wins = is_bytes and self.tile.has_vnni and 1 << 14 < weights.size < 1 << 25
+            if wins:
+                return IntegerProjection(affine, block, self, is_bytes)
             return CompiledArithmetic.projection(self, affine)
 
         return chosen_by_first_block(choose)

@@ -3,10 +3,12 @@
 Operands are arrays of 32-bit words, indexed [panel, depth, lane]. A word holds two int16, or four
 bytes (unsigned on the left, signed on the right), that are neighbours along the summed axis. A right
 panel has PANEL lanes; a left panel has as many as a tile is high, and any strides.
+Without VNNI, bytes are added up in int16 first, so those on the right must be −1, 0 or 1.
 """
 
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from streamelm.compute.jit import Kernel, cpu_features
 PANEL = 48  # lanes in a right panel: a multiple of every tile's height and width
 UNROLL = 8  # depths are padded to a multiple of this
 DEPTH = 512  # words that one tile adds up in int32
+SHORT_DEPTH = 64  # words that int16 can add up: each puts at most 2 × 255 into a half
 BAND = 5 * PANEL  # left lanes that stay in the L2 cache while the right panels go by
 LINE = 64  # bytes in a cache line
 
@@ -54,9 +57,10 @@ def _add_dot(builder: Any, tile: Tile, as_bytes: bool, total: Any, left: Any, ri
         code = f"{'vpdpbusd' if as_bytes else 'vpdpwssd'} $2, $1, $0"
         kind = ir.FunctionType(vector, [vector] * 3)
         return builder.asm(kind, code, "=v,v,v,0", [left, right, total], side_effect=False)
+    multiply, add = ("vpmaddubsw", "vpaddw") if as_bytes else ("vpmaddwd", "vpaddd")
     kind = ir.FunctionType(vector, [vector] * 2)
-    pairs = builder.asm(kind, "vpmaddwd $2, $1, $0", "=x,x,x", [left, right], side_effect=False)
-    return builder.asm(kind, "vpaddd $2, $1, $0", "=x,x,0", [pairs, total], side_effect=False)
+    pairs = builder.asm(kind, f"{multiply} $2, $1, $0", "=x,x,x", [left, right], side_effect=False)
+    return builder.asm(kind, f"{add} $2, $1, $0", "=x,x,0", [pairs, total], side_effect=False)
 
 
 class _Emitter:
@@ -100,28 +104,49 @@ def _emit_tile(builder: Any, tile: Tile, as_bytes: bool, real: Any, args: list[A
     depth, left_depth_stride, left_lane_stride, out_stride = args[6:]
     real_size = 8 if isinstance(real, ir.DoubleType) else 4
     zero = ir.Constant(ir.VectorType(I32, tile.lanes), None)
-    totals = [
-        [cgutils.alloca_once_value(builder, zero) for _ in range(tile.vectors)]
-        for _ in range(tile.height)
-    ]
-    with cgutils.for_range(builder, builder.udiv(depth, I64(UNROLL))) as outer:
-        # A line of the result and a line of the next panel arrive while this stretch multiplies.
-        lines = I64(tile.vectors * tile.lanes * real_size // LINE)
-        row, line = builder.udiv(outer.index, lines), builder.urem(outer.index, lines)
-        emit.prefetch(emit.at(out, (builder.urem(row, I64(tile.height)), out_stride), (line, LINE)))
-        emit.prefetch(emit.at(upcoming, (outer.index, LINE)))
-        with cgutils.for_range(builder, I64(UNROLL)) as inner:
-            k = builder.add(builder.mul(outer.index, I64(UNROLL)), inner.index)
-            rights = [
-                emit.load(emit.at(right, (k, 4 * PANEL), (v, 4 * tile.lanes)), I32)
-                for v in range(tile.vectors)
-            ]
-            for m, row_totals in enumerate(totals):
-                word = emit.at(left, (k, left_depth_stride), (m, left_lane_stride))
-                lefts = emit.broadcast(word, I32)
-                for total, vector in zip(row_totals, rights, strict=True):
-                    added = _add_dot(builder, tile, as_bytes, builder.load(total), lefts, vector)
-                    builder.store(added, total)
+
+    def zeros() -> list[list[Any]]:
+        return [
+            [cgutils.alloca_once_value(builder, zero) for _ in range(tile.vectors)]
+            for _ in range(tile.height)
+        ]
+
+    def add_words(totals: list[list[Any]], first: Any, last: Any) -> None:
+        """`first` and `last` count stretches of UNROLL words."""
+        with cgutils.for_range(builder, last, start=first) as outer:
+            # A line of the result and a line of the next panel arrive while a stretch multiplies.
+            lines = I64(tile.vectors * tile.lanes * real_size // LINE)
+            row = builder.urem(builder.udiv(outer.index, lines), I64(tile.height))
+            emit.prefetch(emit.at(out, (row, out_stride), (builder.urem(outer.index, lines), LINE)))
+            emit.prefetch(emit.at(upcoming, (outer.index, LINE)))
+            with cgutils.for_range(builder, I64(UNROLL)) as inner:
+                k = builder.add(builder.mul(outer.index, I64(UNROLL)), inner.index)
+                rights = [
+                    emit.load(emit.at(right, (k, 4 * PANEL), (v, 4 * tile.lanes)), I32)
+                    for v in range(tile.vectors)
+                ]
+                for m, row_totals in enumerate(totals):
+                    word = emit.at(left, (k, left_depth_stride), (m, left_lane_stride))
+                    lefts = emit.broadcast(word, I32)
+                    for total, words in zip(row_totals, rights, strict=True):
+                        added = _add_dot(builder, tile, as_bytes, builder.load(total), lefts, words)
+                        builder.store(added, total)
+
+    totals, stretches = zeros(), builder.udiv(depth, I64(UNROLL))
+    if tile.has_vnni or not as_bytes:
+        add_words(totals, I64(0), stretches)
+    else:
+        step = I64(SHORT_DEPTH // UNROLL)
+        with cgutils.for_range_slice(builder, I64(0), stretches, step) as (first, _):
+            halves, last = zeros(), builder.add(first, step)
+            is_inside = builder.icmp_signed("<", last, stretches)
+            add_words(halves, first, builder.select(is_inside, last, stretches))
+            ones = ir.Constant(zero.type, 0x1_0001)  # a dot product with these adds the halves
+            for total, pair in zip(chain(*totals), chain(*halves), strict=True):
+                added = _add_dot(
+                    builder, tile, False, builder.load(total), builder.load(pair), ones
+                )
+                builder.store(added, total)
     for m, row_totals in enumerate(totals):
         row_scale = emit.broadcast(emit.at(left_scale, (m, real_size)), real)
         for v, total in enumerate(row_totals):

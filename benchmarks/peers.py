@@ -203,7 +203,9 @@ def sklearn_pca(job: Job) -> np.ndarray:
 def sklearn_nmf(job: Job) -> np.ndarray:
     from sklearn.decomposition import NMF
 
-    return NMF(job.count, random_state=0).fit(job.whole().astype("f4")).components_
+    x = job.whole().astype("f4")
+    x /= x.max()  # on values up to 255 it stops after two rounds, at twice the error
+    return NMF(job.count, random_state=0).fit(x).components_
 
 
 def sklearn_autoencoder(job: Job) -> np.ndarray:

@@ -165,7 +165,7 @@ def _time_calls(folder: Path, work: Path) -> None:
     for name, our_call, peer, their_call, number in calls:
         we, they = best(our_call, number), best(their_call, number)
         print_row(
-            [name, f"{1e3 * we:,.3g} ms", peer, f"{1e3 * they:,.4g} ms", f"**{they / we:.2f}**"]
+            [name, f"{1e3 * we:,.4g} ms", peer, f"{1e3 * they:,.4g} ms", f"**{they / we:.2f}**"]
         )
 
 

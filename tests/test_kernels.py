@@ -8,6 +8,7 @@ from streamelm.compute.compiled import CompiledArithmetic
 from streamelm.compute.frame import Affine, Frame
 from streamelm.compute.integer import IntegerArithmetic
 from streamelm.compute.tiles import host_tiles
+from streamelm.engine.reading import is_finite
 from support import relative_error, table
 
 VARIANTS = {
@@ -122,3 +123,12 @@ def test_largest_values_do_not_overflow(name):
     products, block = arithmetic.products(3, 3), arithmetic.block(x, Frame.identity(3))
     products.add(block, block)
     np.testing.assert_allclose(products.sums()["cross"], x.T @ x, rtol=1e-3)
+
+
+def test_every_float16_value():
+    every = np.arange(2**16, dtype="u2").view("f2")
+    finite = every[np.isfinite(every)].reshape(-1, 8)
+    block = CompiledArithmetic("f4").block(finite, Frame.identity(8))
+    np.testing.assert_array_equal(block.values, finite.astype("f4"))
+    assert is_finite(finite)
+    assert not any(is_finite(np.float16([1, bad])) for bad in (np.nan, np.inf, -np.inf))

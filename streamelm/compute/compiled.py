@@ -15,8 +15,9 @@ class CompiledBlock(Block):
     def contiguous(self) -> np.ndarray:
         """The rows as the kernels take them: contiguous, perhaps with padding on the right."""
         raw = self.raw
-        if raw.dtype == np.float16:  # numba has no float16
-            raw = raw.astype(np.float32)
+        if raw.dtype == np.float16:  # NumPy's own conversion is several times slower
+            bits, raw = raw.view(np.uint16).ravel(), np.empty(raw.shape, np.float32)
+            packing.widen_halves(bits, raw.ravel())
         (rows, width), (row_stride, stride) = raw.shape, raw.strides
         if stride != raw.itemsize or row_stride < stride * width or row_stride % stride:
             raw, row_stride, stride = np.ascontiguousarray(raw), raw.itemsize * width, raw.itemsize

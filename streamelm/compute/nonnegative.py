@@ -3,9 +3,7 @@
 import numpy as np
 
 from streamelm.compute.buffers import aligned_zeros
-from streamelm.compute.sparse_kernels import descend_coordinates
-
-LANES = 128  # as the kernel has it
+from streamelm.compute.sparse_kernels import MOST_LANES, descend_coordinates
 
 
 def couplings_of(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -17,6 +15,15 @@ def couplings_of(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     couplings = -gram * inverse[:, None]
     np.fill_diagonal(couplings, 0)
     return couplings, inverse
+
+
+def _first_guess(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """The free solution without its negative part, at the length that then fits best."""
+    tiny = np.finfo(cross.dtype).tiny
+    ridge = 1e-3 * (gram.diagonal().mean() or 1) * np.eye(len(gram))
+    guess = np.maximum(cross @ np.linalg.inv(gram + ridge).astype(cross.dtype), 0)
+    squares = np.vecdot(guess @ gram.astype(cross.dtype), guess)
+    return guess * (np.maximum(np.vecdot(guess, cross), 0) / np.maximum(squares, tiny))[:, None]
 
 
 def nonnegative_least_squares(
@@ -31,14 +38,14 @@ def nonnegative_least_squares(
     couplings, inverse = couplings_of(gram)
 
     def tiled(values: np.ndarray) -> np.ndarray:
-        padded = np.zeros((-(-rows // LANES) * LANES, count), dtype)
+        padded = np.zeros((-(-rows // MOST_LANES) * MOST_LANES, count), dtype)
         padded[:rows] = values
-        tiles = aligned_zeros((len(padded) // LANES, count, LANES), dtype)
-        tiles[:] = padded.reshape(-1, LANES, count).transpose(0, 2, 1)
+        tiles = aligned_zeros((len(padded) // MOST_LANES, count, MOST_LANES), dtype)
+        tiles[:] = padded.reshape(-1, MOST_LANES, count).transpose(0, 2, 1)
         return tiles
 
     targets = tiled(cross * inverse.astype(dtype))
-    codes = aligned_zeros(targets.shape, dtype) if start is None else tiled(start)
+    codes = tiled(_first_guess(gram, cross) if start is None else start)
     descend_coordinates(
         couplings.astype(dtype, order="C"), targets, codes, sweeps, float(tolerance)
     )

@@ -35,6 +35,17 @@ def _like(_: Any, value: Any, array: Any) -> Any:
 
 
 @Kernel
+def widen_halves(bits: np.ndarray, out: np.ndarray) -> None:
+    """Finite float16 values, which numba knows only as bits, to float32."""
+    use_widest_vectors()
+    for i in range(len(bits)):
+        half = np.uint32(bits[i])
+        normal = np.uint32(((half & 0x7FFF) << 13) + ((127 - 15) << 23)).view(np.float32)
+        size = normal if half & 0x7C00 else np.float32(np.int32(half & 0x3FF)) * np.float32(2**-24)
+        out[i] = -size if half & 0x8000 else size
+
+
+@Kernel
 def standardize(raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
     use_widest_vectors()
     for i in range(len(raw)):

@@ -26,7 +26,7 @@ FAR_FROM_ZERO = 30  # units; beyond it, centring afterwards would cancel float32
 
 def _strips(width: int) -> tuple[int, int]:
     """The lanes that are held in registers at once, and `width` padded to a multiple of them."""
-    count = -(-width // 128)
+    count = -(-width // sparse_kernels.MOST_LANES)
     lanes = -(-width // count // 16) * 16
     return lanes, lanes * count
 

@@ -10,12 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamelm.compute.jit import Kernel
+from streamelm.compute.jit import Kernel, cpu_features
 from streamelm.compute.packing import use_widest_vectors
 
 I32 = ir.IntType(32)
 VECTOR = 16  # lanes
 AHEAD = 12  # non-zeros
+MOST_LANES = 128 if "avx512f" in cpu_features() else 112  # that the registers can add up
 STRIP_VALUES = 1 << 14
 
 
@@ -137,12 +138,12 @@ def descend_coordinates(
 ) -> None:
     """Gauss–Seidel under codes ≥ 0: codes[j] = max(0, targets[j] + couplings[j] @ codes).
 
-    Arrays are [tile, coordinate, lane], so that each step serves the 128 problems of a tile.
+    Arrays are [tile, coordinate, lane], so that each step serves all the problems of a tile.
     """
     use_widest_vectors()
     count = len(couplings)
-    everyone, trial = np.arange(count).astype(np.int32), np.empty(128, codes.dtype)
-    moved, largest = np.empty(128, codes.dtype), np.empty(128, codes.dtype)
+    everyone, trial = np.arange(count).astype(np.int32), np.empty(MOST_LANES, codes.dtype)
+    moved, largest = np.empty_like(trial), np.empty_like(trial)
     for tile in range(len(codes)):
         held = codes[tile]
         for _ in range(sweeps):
@@ -151,7 +152,7 @@ def descend_coordinates(
                 own, wanted = held[j], targets[tile, j]
                 for lane in range(len(trial)):
                     trial[lane] = wanted[lane]
-                _add_weighted_rows(128, (0, count, 0), everyone, couplings[j], held, trial)
+                _add_weighted_rows(MOST_LANES, (0, count, 0), everyone, couplings[j], held, trial)
                 for lane in range(len(trial)):
                     value = max(trial[lane], trial[lane] - trial[lane])
                     moved[lane] = max(moved[lane], abs(value - own[lane]))

@@ -61,7 +61,7 @@ class Checkpoints:
         self.started = self.last_write = time.monotonic()
         self.seconds_spent = 0.0
         self.bytes_per_second = DISK_BYTES_PER_SECOND
-        self.has_spoken = self.has_failed = False
+        self.has_looked = self.has_resumed = self.has_failed = False
         self.used: set[Path] = set()
 
     def files(self) -> list[Path]:
@@ -89,7 +89,9 @@ class PassCheckpoint:
 
     def load(self) -> tuple[int, Sums]:
         """The count of rows that are done, and their sums."""
-        if not self._all.files():
+        state = self._all
+        is_first_pass, state.has_looked = not state.has_looked, True
+        if not state.files():
             return 0, {}
         sums: Sums = {}
         # A file that is absent, or fails its checksum after a power cut, only costs time.
@@ -101,17 +103,16 @@ class PassCheckpoint:
         if sums and sums.pop("checkpoint_format") > FORMAT:
             raise StreamelmError(f"{self._path} is from a newer streamelm; upgrade, or delete it.")
         self._rows_saved = int(sums.pop("checkpoint_rows", 0))
-        if not self._all.has_spoken:
-            self._all.has_spoken = True
-            if sums:
-                logger.info(
-                    f"Resuming from the checkpoint in {self._all.folder}: "
-                    f"{self._rows_saved:,} of {self._rows:,} rows are done."
-                )
-            else:
-                logger.info(
-                    f"{self._all.folder} does not fit this data and these settings; starting anew."
-                )
+        if sums and not state.has_resumed:
+            state.has_resumed = True
+            logger.info(
+                f"Resuming from the checkpoint in {state.folder}: "
+                f"{self._rows_saved:,} of {self._rows:,} rows are done."
+            )
+        elif is_first_pass:  # later ones would find this job's own files
+            logger.info(
+                f"{state.folder} has no first pass for this data and these settings; starting anew."
+            )
         return self._rows_saved, sums
 
     def offer(self, rows_done: int, sums: Sums, *, is_last_chance: bool = False) -> None:

@@ -58,7 +58,7 @@ class Engine:
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
-        self._exits.enter_context(blas_threads(self._local.cores))  # for the solves
+        self._exits.enter_context(blas_threads(self.cores))  # for the solves
         return self
 
     def __exit__(self, error: Any, *_: Any) -> None:
@@ -69,6 +69,11 @@ class Engine:
     @cached_property
     def _local(self) -> Capacity:
         return local_capacity(self.settings.workers, self.settings.memory)
+
+    @property
+    def cores(self) -> int:
+        """Of this machine, for the work between passes."""
+        return self._local.cores
 
     @cached_property
     def _cluster(self) -> tuple[cluster.Cluster, Capacity] | None:
@@ -159,9 +164,7 @@ class Engine:
             ]  # not the whole slab
 
         spans = sampling.spans_to_read(runs, max(source.chunk_rows, 4096 * source.is_in_memory))
-        tasks = min(
-            len(spans), sampling.RUNS if source.is_remote else min(plan.tasks, self._local.cores)
-        )
+        tasks = min(len(spans), sampling.RUNS if source.is_remote else min(plan.tasks, self.cores))
         plan = dataclasses.replace(plan, partitions=spans, tasks=tasks, window=2 * tasks)
         taken: list[Any] = []
         run_locally(take, plan, lambda _, batches: taken.extend(batches), lambda _: None)

@@ -24,7 +24,9 @@ class Batch(NamedTuple):
 def is_finite(values: np.ndarray) -> bool:
     if values.dtype.kind != "f":
         return True
-    if values.itemsize > 2 and values.flags.c_contiguous and np.isfinite(np.vdot(values, values)):
+    if values.itemsize == 2:  # NumPy has no fast loops for float16; these are its exponent's bits
+        return bool((values.view(np.uint16) & 0x7C00).max(initial=0) < 0x7C00)
+    if values.flags.c_contiguous and np.isfinite(np.vdot(values, values)):
         return True  # twice as fast, but huge values overflow it
     return bool(np.isfinite(values).all())
 

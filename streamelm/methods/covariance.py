@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.compute.frame import Affine
+from streamelm.compute.threads import in_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import Batch, checked
@@ -19,6 +20,7 @@ from streamelm.model import Tally
 
 FEW_ROWS = 2048  # up to which dense rows are held, and XXᵀ is formed
 HELD_SPARSE_BYTES = 128 << 20
+STRIP_VECTORS = 32  # multiplied by held sparse rows at once
 TOLERANCE, MOST_ROUNDS = 1e-4, 100  # on the estimate of a variance's error; 1e-3 is promised
 
 Eigenpairs = tuple[np.ndarray, np.ndarray]
@@ -90,11 +92,11 @@ class Covariance:
         return is_few and wanted < self.tally.rows <= source.width and engine.fits(source, cost)
 
     def by_held_rows(
-        self, source: Source, wanted: int, rng: np.random.Generator
+        self, source: Source, engine: Engine, wanted: int, rng: np.random.Generator
     ) -> Eigenpairs | None:
         """By way of XXᵀ, which has the same eigenvalues and is the smaller."""
         from streamelm.compute import eigen
-        from streamelm.compute.solvers import orthonormal_columns
+        from streamelm.compute.solvers import add_outer, orthonormal_columns
 
         x: Any = checked(source, Batch(range(source.rows), source.read(0, source.rows))).values
         factor, rows, mean = (
@@ -112,10 +114,16 @@ class Covariance:
         overlap = x @ offset
 
         def multiply(scores: np.ndarray) -> np.ndarray:
-            totals = scores.sum(1)
-            images = (x @ (by_column @ np.ascontiguousarray(scores.T))).T - np.outer(
-                totals, overlap
-            )
+            images, totals = np.empty(scores.shape), scores.sum(1)
+
+            def fill(share: tuple[int, int]) -> None:
+                """Both products go by column, so that only the short side is read out of order."""
+                for start in range(0, len(scores), STRIP_VECTORS)[share[0] :: share[1]]:
+                    strip = slice(start, start + STRIP_VECTORS)
+                    images[strip] = (by_column.T @ (by_column @ scores[strip].T)).T
+
+            in_threads(fill, engine.cores)
+            images -= np.outer(totals, overlap)
             return (images + (totals * (offset @ offset) - scores @ overlap)[:, None]) / rows
 
         start = multiply(rng.standard_normal((spare_width(wanted, rows), rows)))
@@ -125,10 +133,12 @@ class Covariance:
         if (found := eigen.iterate(multiply, start, wanted, TOLERANCE, MOST_ROUNDS)) is None:
             return None
         values, scores = found
-        vectors = (by_column @ scores.T).T - np.outer(scores.sum(1), offset)
+        vectors = by_column @ scores.T
+        add_outer(vectors, -offset, scores.sum(1))
         if values[-1] < 1e-10 * values[0]:  # null directions have to be made up
-            return values, orthonormal_columns(vectors.T).T
-        return values, vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+            return values, orthonormal_columns(vectors).T
+        vectors /= np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+        return values, vectors.T
 
     def by_sketches(
         self, source: Source, engine: Engine, wanted: int, rng: np.random.Generator, dtype: Any

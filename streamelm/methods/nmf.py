@@ -23,7 +23,7 @@ from streamelm.model import Model, Tally
 from streamelm.scaling import root_mean_square
 from streamelm.settings import RunSettings
 
-FIT_SWEEPS, FIT_TOLERANCE = 100, 1e-3  # of the coordinate descent for a block's codes
+FIT_SWEEPS, FIT_TOLERANCE = 50, 1e-3  # of the coordinate descent for a block's codes
 MULTIPLICATIVE_ROUNDS = 50
 ROUNDS_ON_SAMPLE = 40
 _TINY = 1e-12
@@ -190,7 +190,7 @@ class NMF(IterativeMethod):
         if len(sample.rows) < tally.rows / 2:  # rounds on the sample cost a fraction of a pass
             rounds = iter(range(ROUNDS_ON_SAMPLE - 1, -1, -1))
             here = Engine(
-                RunSettings(precision=engine.settings.precision, workers=1, progress=False)
+                RunSettings(precision=engine.settings.precision, workers=engine.cores, progress=False)
             )
             squares = (
                 1e3 * len(sample.rows) * source.width

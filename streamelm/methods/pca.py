@@ -96,7 +96,7 @@ class PCA(Method):
         while True:
             rng = np.random.default_rng(self.settings.random_state)
             if covariance.can_hold(source, engine, wanted):
-                found, is_double = covariance.by_held_rows(source, wanted, rng), True
+                found, is_double = covariance.by_held_rows(source, engine, wanted, rng), True
             else:
                 found = covariance.by_sketches(
                     source, engine, wanted, rng, np.float64 if is_double else np.float32

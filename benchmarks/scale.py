@@ -196,22 +196,6 @@ def s3(folder: Path, work: Path) -> None:
 
 
 def planning(folder: Path, work: Path) -> None:
-    script = (
-        "import json, streamelm;"
-        "from streamelm.engine import cluster, plan;"
-        "from streamelm.methods.table import METHODS;"
-        "from streamelm.settings import method_settings;"
-        f"source = streamelm.open_data({str(work / 'empty.zarr')!r});"
-        "cost = METHODS['selm'](method_settings('selm', {'n_components': 1000})).cost(source);"
-        "made = plan.make_plan(source, cost, plan.Capacity(10, 10**10, 100, cluster.PARTITION_SECONDS));"
-        "import distributed;"
-        "local = distributed.LocalCluster(n_workers=0, processes=False, dashboard_address=None);"
-        "client = distributed.Client(local);"
-        "group = [('', rows) for rows in made.partitions[:1000]];"
-        "submit = cluster.Cluster(client)._submit;"
-        "held = [submit(None, source, made, group, i) for i in range(cluster.GROUPS_IN_FLIGHT)];"
-        "print(json.dumps({'rows': source.rows}))"
-    )
     zarr.create_array(
         work / "empty.zarr",
         shape=(10**9, 2048),
@@ -219,7 +203,8 @@ def planning(folder: Path, work: Path) -> None:
         dtype=np.uint8,
         overwrite=True,
     )
-    _show("plan and first graph for 1,000 cores", timed(sys.executable, "-c", script))
+    run = timed(sys.executable, "-m", "benchmarks.planning", work / "empty.zarr")
+    _show("plan and first graph for 1,000 cores", run)
 
 
 CHECKS: dict[str, Callable[[Path, Path], None]] = {

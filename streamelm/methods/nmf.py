@@ -190,7 +190,9 @@ class NMF(IterativeMethod):
         if len(sample.rows) < tally.rows / 2:  # rounds on the sample cost a fraction of a pass
             rounds = iter(range(ROUNDS_ON_SAMPLE - 1, -1, -1))
             here = Engine(
-                RunSettings(precision=engine.settings.precision, workers=engine.cores, progress=False)
+                RunSettings(
+                    precision=engine.settings.precision, workers=engine.cores, progress=False
+                )
             )
             squares = (
                 1e3 * len(sample.rows) * source.width

@@ -84,8 +84,10 @@ class PCA(Method):
         wanted = min(
             self._count(tally.rows, len(matrix)), tally.rows - 1, tally.moments.varies.sum()
         )
-        # The pivots of a Cholesky factor follow the eigenvalues, and cost far less.
-        return rank_of(matrix, SMALL_VARIANCE * np.trace(matrix)) < wanted
+        # The pivots of a Cholesky factor follow the eigenvalues, and cost far less. Some of the
+        # columns usually show enough large ones.
+        floor, step = SMALL_VARIANCE * np.trace(matrix), max(1, len(matrix) // (4 * wanted + 1))
+        return all(rank_of(part, floor) < wanted for part in (matrix[::step, ::step], matrix))
 
     def fit(self, source: Source, engine: Engine) -> Tally:
         if not self._is_sketched:

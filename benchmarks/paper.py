@@ -1,8 +1,8 @@
 """Table II and Figures 4 and 5 of Kasun et al. (2016), and the claim of its section III-C.
 
 TRAIN and TEST are anything that streamelm reads, such as the data sets' official files. Both are
-held in memory. L and the classifier's nodes are chosen on a fifth of the training rows; the models
-are then fitted on all of those, and only then see the test rows.
+held in memory. L and the classifier's count and kind of nodes are chosen on a fifth of the training
+rows; the models are then fitted on all of those, and only then see the test rows.
 """
 
 import time
@@ -32,6 +32,7 @@ ALGORITHMS: dict[str, Callable[..., Any]] = {
     "NMF": lambda **given: streamelm.NMF(scale="minmax", project=True, **given),
 }
 ITERATED = ("TAE", "NMF")
+NODE_KINDS = ("sigmoid", "gaussian")
 NORB = (2, 96, 96)
 
 
@@ -57,8 +58,9 @@ def load(data: str, labels: str | None) -> Rows:
     return Rows(np.concatenate(list(slabs)), np.array(values_of(source.labels)[:, 0].tolist()))
 
 
-def accuracy(reducer: Any, train: Rows, test: Rows, nodes: int, seed: int) -> float:
-    classifier = streamelm.ELMClassifier(nodes, scale="global", random_state=seed)
+def accuracy(reducer: Any, train: Rows, test: Rows, nodes: tuple[int, str], seed: int) -> float:
+    count, kind = nodes
+    classifier = streamelm.ELMClassifier(count, activation=kind, scale="global", random_state=seed)
     return classifier.fit(reducer.transform(train.x), train.y).score(
         reducer.transform(test.x), test.y
     )
@@ -97,6 +99,20 @@ def figure_4(path: Path) -> None:
     figure.savefig(path, dpi=80)
 
 
+def figure_5(curves: list[dict[str, Any]], path: Path) -> None:
+    """NMF would flatten the others, so they get a panel without it."""
+    figure = Figure((9, 3.6), layout="constrained")
+    whole, close = figure.subplots(1, 2)
+    for name in ALGORITHMS:
+        points = [(row["L"], row["sparsity"]) for row in curves if row["method"] == name]
+        for axes in (whole,) if name == "NMF" else (whole, close):
+            axes.plot(*zip(*points, strict=True), ".-", label=name if axes is whole else None)
+    whole.set(xlabel="L", ylabel="Sparsity (L2 / L1)", title="All seven")
+    close.set(xlabel="L", title="Without NMF")
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=90)
+
+
 def table_2(
     train: Rows, test: Rows, sizes: dict[str, list[int]], nodes: list[int], trials: int, passes: int
 ) -> list[dict[str, Any]]:
@@ -107,7 +123,8 @@ def table_2(
         ["Algorithm", "L", "Nodes", "Accuracy, %", "Fit", "NMSE", "Sparsity", "Noise left"],
         is_header=True,
     )
-    curves, best_nodes = [], nodes[0]
+    choices = [(count, kind) for count in nodes for kind in NODE_KINDS]
+    curves, best_nodes = [], choices[0]
     for name, make in ALGORITHMS.items():
         limit = {"max_passes": passes} if name in ITERATED else {}
         tried = {size: make(n_components=size, **limit).fit(fitting.x) for size in sizes[name]}
@@ -118,12 +135,12 @@ def table_2(
         size = max(
             tried,
             key=lambda size: (
-                len(tried) > 1 and accuracy(tried[size], fitting, validation, nodes[0], 0)
+                len(tried) > 1 and accuracy(tried[size], fitting, validation, choices[0], 0)
             ),
         )
         if name == next(iter(ALGORITHMS)):  # the nodes are chosen once, to bound the time
             best_nodes = max(
-                nodes, key=lambda count: accuracy(tried[size], fitting, validation, count, 0)
+                choices, key=lambda choice: accuracy(tried[size], fitting, validation, choice, 0)
             )
         results = []
         for seed in range(trials):
@@ -138,7 +155,7 @@ def table_2(
             [
                 name,
                 size,
-                f"{best_nodes:,}",
+                "{:,} {}".format(*best_nodes),
                 f"{score:.2f}{spread}",
                 f"{seconds:.2f} s",
                 f"{nmse:.3f}",
@@ -186,7 +203,7 @@ def main(train: str, test: str, sizes: list[int], figures: Path, **options: Any)
     curves = table_2(
         seen, unseen, by_name, options["nodes"], options["trials"], options["max_passes"]
     )
-    streamelm.figures.by_size(curves, "sparsity").savefig(figures / "figure-5.png", dpi=110)
+    figure_5(curves, figures / "figure-5.png")
     print()
     figure_4(figures / "figure-4.png")
 

@@ -283,3 +283,14 @@ def test_dropped_rows_do_not_count_in_the_score():
     x[5, 5] = np.nan
     model = ELMClassifier(30, missing="drop").fit(x, Y)
     assert model.score(x, Y) == model.score(np.delete(x, 5, 0), np.delete(Y, 5))
+
+
+@pytest.mark.parametrize("nodes", [590, 660, 2000])
+def test_chosen_c_holds_with_about_as_many_nodes_as_rows(nodes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(5, size=1800)
+    x = rng.normal(size=(5, 10))[y]
+    x += rng.normal(size=x.shape) * rng.lognormal(-0.3, 0.6, (len(x), 1))  # some rows lie far out
+    model = streamelm.ELMClassifier(nodes).fit(x[:600], y[:600])
+    best = max(model.refit(C=10.0**k).score(x[600:], y[600:]) for k in range(-2, 4))
+    assert model.score(x[600:], y[600:]) > best - 0.03

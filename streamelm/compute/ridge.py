@@ -9,6 +9,9 @@ from streamelm.compute.solvers import symmetric
 
 PANEL = 1024
 PROBES = 64  # random vectors that estimate a trace
+# Cross-validation's formula takes all rows to weigh alike. Where they do not, and there are about
+# as many nodes as rows, it would choose to fit the noise, unless each parameter costs more than 1.
+PARAMETER_COST = 1.2
 
 
 class Gram(NamedTuple):
@@ -95,13 +98,16 @@ class Ridge(NamedTuple):
             if decade not in scores:
                 ridge = self.unit * 10.0**decade
                 _, residual, factor = self.solve(ridge)
-                freedom = self.rows - size + ridge * np.sum(factor.half_solve(probes) ** 2)
+                parameters = size - ridge * np.sum(factor.half_solve(probes) ** 2)
+                freedom = self.rows - PARAMETER_COST * parameters
                 error = residual.sum() if share_units else np.exp(np.log(residual + 1e-300).mean())
-                scores[decade] = error / freedom**2
+                scores[decade] = error / freedom**2 if freedom > 0 else np.inf
             return scores[decade]
 
         best = -2
-        step = -1 if score(-3) < score(-2) else 1
+        while score(best) == np.inf and best < 4:
+            best += 1
+        step = -1 if score(best - 1) < score(best) else 1
         while score(best + step) < score(best):
             best += step
         low, middle, high = score(best - 1), score(best), score(best + 1)

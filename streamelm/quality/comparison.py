@@ -162,9 +162,10 @@ def compare(
             )
             for key in (key for key, value in trials[0].items() if value is not None):
                 values = [trial[key] for trial in trials]
+                changes = np.subtract(values, values[0])  # equal trials then deviate by exactly 0
                 row |= {
                     key: float(np.mean(values)),
-                    f"{key}_sd": float(np.std(values, ddof=1)) if seeds > 1 else 0.0,
+                    f"{key}_sd": float(np.std(changes, ddof=1)) if seeds > 1 else 0.0,
                 }
             rows.append(row)
             engine.report(f"Done: {name} with L = {row['L']}")

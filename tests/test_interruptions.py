@@ -98,3 +98,12 @@ def test_no_room_for_the_output(words):
     assert "out cannot be written: File too large" in command.communicate()[1]
     assert command.returncode == 1
     assert sorted(os.listdir()) == ["m.npz", "x.zarr"]
+
+
+@pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
+def test_own_earlier_passes_are_not_taken_for_another_job(monkeypatch, caplog):
+    monkeypatch.setattr("streamelm.engine.checkpoint.SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr("streamelm.engine.checkpoint.TIME_SHARE", 1e9)
+    with caplog.at_level("INFO", "streamelm"):
+        streamelm.NMF(3, max_passes=3, checkpoint="saved").fit(np.eye(50))
+    assert "anew" not in caplog.text

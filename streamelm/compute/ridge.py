@@ -9,9 +9,9 @@ from streamelm.compute.solvers import symmetric
 
 PANEL = 1024
 PROBES = 64  # random vectors that estimate a trace
-# Cross-validation's formula takes all rows to weigh alike. Where they do not, and there are about
-# as many nodes as rows, it would choose to fit the noise, unless each parameter costs more than 1.
-PARAMETER_COST = 1.2
+# Cross-validation's formula takes all rows to weigh alike. Where they do not, it would choose to fit
+# the noise as the parameters come near the rows in number, so there each is made to cost this more.
+CROWDING_COST = 0.7
 
 
 class Gram(NamedTuple):
@@ -99,7 +99,8 @@ class Ridge(NamedTuple):
                 ridge = self.unit * 10.0**decade
                 _, residual, factor = self.solve(ridge)
                 parameters = size - ridge * np.sum(factor.half_solve(probes) ** 2)
-                freedom = self.rows - PARAMETER_COST * parameters
+                crowding = CROWDING_COST * (parameters / self.rows) ** 2
+                freedom = self.rows - (1 + crowding) * parameters
                 error = residual.sum() if share_units else np.exp(np.log(residual + 1e-300).mean())
                 scores[decade] = error / freedom**2 if freedom > 0 else np.inf
             return scores[decade]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import zarr
 from sklearn.datasets import load_sample_images
 from zarr.codecs import BloscCodec, ZstdCodec
@@ -137,7 +136,8 @@ class Data:
 
 def first_rows(path: Path, count: int = 2000) -> Any:
     import streamelm
+    from streamelm.matrices import dense
 
     source = streamelm.open_data(path)
-    rows = source.read(0, min(count, source.rows, max(50, 10**7 // source.width)))
-    return (rows.toarray() if scipy.sparse.issparse(rows) else rows).astype(float)
+    rows = source.source.read(0, min(count, source.n_rows, max(50, 10**7 // source.n_features)))
+    return dense(rows).astype(float)

@@ -19,8 +19,8 @@ from sklearn.metrics import silhouette_score
 
 import streamelm
 from benchmarks.processes import print_row
-from streamelm.io.labels import values_of
-from streamelm.quality.measures import sparsity
+from streamelm.data.labels import values_of
+from streamelm.quality.metrics import sparsity
 
 ALGORITHMS: dict[str, Callable[..., Any]] = {
     "ELM-AE (linear)": lambda **given: streamelm.ELMAE(activation="linear", **given),
@@ -49,8 +49,8 @@ def load(data: str, labels: str | None) -> Rows:
     source = streamelm.open_data(data, labels=labels)
     if not source.labels:
         raise click.UsageError(f"{data} needs its labels named.")
-    slabs = source.stream(range(source.rows))
-    if source.layout.row_shape == NORB:
+    slabs = source.source.stream_all()
+    if source.schema.layout.row_shape == NORB:
         slabs = (
             slab.reshape(-1, 2, 32, 3, 32, 3).mean((3, 5), "f4").reshape(len(slab), -1)
             for slab in slabs

@@ -177,7 +177,7 @@ def hpelm_single(job: Job) -> np.ndarray:
 def gram_pca(job: Job) -> np.ndarray:
     import scipy.linalg
 
-    data, shift = job.open(), job.model["frame.shift"].astype("f4")
+    data, shift = job.open(), job.model["sample.mean"].astype("f4")
     rows, width = data.shape
 
     def lane(batches: Iterable[slice]) -> np.ndarray:
@@ -240,7 +240,7 @@ def scipy_srp(job: Job) -> np.ndarray:
     x, y, subsets = job.whole(), np.load(job.labels), job.model["frozen.subsets"]
     is_sparse, eta = (
         not isinstance(x, np.ndarray),
-        json.loads(str(job.model["header"]))["figures"]["eta"],
+        json.loads(str(job.model["header"]))["solution"]["metrics"]["items"]["eta"],
     )
     x, scale, members = (
         x.tocsc() if is_sparse else np.asfortranarray(x),

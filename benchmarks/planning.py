@@ -6,24 +6,37 @@ import sys
 import distributed
 
 import streamelm
+from streamelm.backends.choice import BackendChoice
+from streamelm.backends.standardizer import Standardizer
 from streamelm.engine import cluster, plan
-from streamelm.methods.table import METHODS
-from streamelm.settings import method_settings
+from streamelm.engine.tasks import SumTask
+from streamelm.methods.base import MomentsStep
+from streamelm.methods.registry import make_method
+
+
+class _ThousandCores(cluster.Cluster):
+    def cores(self) -> list[str]:
+        return [""] * 1000
 
 
 def main(path: str) -> None:
-    source = streamelm.open_data(path)
-    cost = METHODS["selm"](method_settings("selm", {"n_components": 1000})).cost(source)
-    capacity = plan.Capacity(10, 10**10, 100, cluster.PARTITION_SECONDS)
-    made = plan.make_plan(source, cost, capacity)
-    group = [("", rows) for rows in made.partitions[:1000]]
-    with distributed.Client(
-        n_workers=0, processes=False, dashboard_address="127.0.0.1:0"
-    ) as client:
-        submit = cluster.Cluster(client)._submit
-        held = [submit(None, source, made, group, i) for i in range(cluster.GROUPS_IN_FLIGHT)]
-        tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
-    print(json.dumps({"rows": source.rows, "groups": len(held), "tasks": tasks}))
+    data = streamelm.open_data(path)
+    cost = make_method("selm", {"n_components": 1000}).cost(data)
+    capacity = plan.Capacity(10, 10**10, machines=100, partition_seconds=cluster.PARTITION_SECONDS)
+    made = plan.make_plan(data, cost, capacity)
+    step = MomentsStep(Standardizer.identity(data.n_features))
+    task = SumTask(
+        data, BackendChoice(), made.block_rows, made.slab_rows, step=step, is_hashed=True
+    )
+    waiting = iter(made.partitions)
+    with (
+        distributed.Client(n_workers=0, processes=False, dashboard_address="127.0.0.1:0") as client,
+        _ThousandCores(client).executor(task, made.tasks, lambda _: None, merges=True) as submit,
+    ):
+        for _ in range(cluster.ROUNDS_IN_FLIGHT):
+            submit(waiting)
+        client.run_on_scheduler(lambda: None)  # returns once the scheduler has taken them in
+    print(json.dumps({"rows": data.n_rows}))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from benchmarks import peers
 from benchmarks.cells import GROUPS, Cell
 from benchmarks.data import Data, first_rows
 from benchmarks.processes import ROOT, STREAMELM, print_row, timed
-from streamelm.methods.table import METHODS
+from streamelm.methods.registry import METHODS, Trait
 
 TOLERANCE = 0.005
 
@@ -63,7 +63,7 @@ def _shortfall(cell: Cell, data: Path, work: Path) -> float:
 
 def _time_cell(cell: Cell, folder: Path, work: Path, repeats: int) -> None:
     data, model, ours = cell.data.path(folder), work / "model.npz", work / "ours.zarr"
-    labels = [cell.data.labels(folder)] if METHODS[cell.method].uses_labels else []
+    labels = [cell.data.labels(folder)] if Trait.LABELS in METHODS[cell.method].traits else []
     quietly = ["--force", "--quiet"]
     words = ["fit", data, "--method", cell.method, "--L", cell.size, *cell.options, "-o", model]
     words += ["--labels", *labels] if labels else []

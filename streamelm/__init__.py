@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from streamelm.errors import StreamelmError, StreamelmWarning, UsageError
 
 if TYPE_CHECKING:
+    from streamelm.data.opening import open_data
     from streamelm.estimators.assessing import compare, evaluate
     from streamelm.estimators.reducers import (
         ELMAE,
@@ -23,8 +24,7 @@ if TYPE_CHECKING:
         PCELMClassifier,
         StackedSRP,
     )
-    from streamelm.io.opening import open_data
-    from streamelm.quality import figures
+    from streamelm.quality import plots as figures
 
 __all__ = [
     "ELMAE",
@@ -60,7 +60,7 @@ _HOMES = {
     ),
     "estimators.stored": ("load", "merge"),
     "estimators.assessing": ("evaluate", "compare"),
-    "io.opening": ("open_data",),
+    "data.opening": ("open_data",),
 }
 
 
@@ -69,7 +69,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("streamelm")
     if name == "figures":
-        return importlib.import_module("streamelm.quality.figures")
+        return importlib.import_module("streamelm.quality.plots")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"streamelm.{home}"), name)

@@ -18,12 +18,14 @@ class Option:
     words: tuple[str, ...] = ()  # what may stand in place of a number
     most: float = math.inf
 
-    def checked(self, name: str, value: Any) -> Any:
+    def checked(self, value: Any) -> Any:
         """`value` as a plain Python value, or an error that says what is wanted."""
         if self.choices:
-            wanted, is_valid = f"one of {', '.join(self.choices)}", value in self.choices
+            wanted = f"one of {', '.join(self.choices)}"
+            is_valid = value in self.choices
         elif self.kind is bool:
-            wanted, is_valid = "true or false", value in (True, False)
+            wanted = "true or false"
+            is_valid = value in (True, False)
         elif self.kind is str and isinstance(value, dict):  # as the model's JSON header holds it
             return {str(key): float(weight) for key, weight in value.items()}
         elif self.kind is str or (isinstance(value, str) and value in self.words):
@@ -32,7 +34,7 @@ class Option:
             is_whole = self.kind is int
             wanted = "a whole number" if is_whole else "a finite number"
             wanted += ", 0 or more" if self.may_be_zero else " above 0"
-            wanted += f" and at most {self.most:g}" * (self.most < math.inf)
+            wanted += f" and at most {self.most:g}" if self.most < math.inf else ""
             wanted += "".join(f", or {word}" for word in self.words)
             is_valid = (
                 isinstance(value, numbers.Integral if is_whole else numbers.Real)
@@ -41,8 +43,7 @@ class Option:
                 and (float(value) > 0 or (self.may_be_zero and value == 0))
             )
         if not is_valid:
-            spelled = self.flag if self.flag == f"--{name}" else f"{self.flag} ({name})"
-            raise UsageError(f"{spelled} must be {wanted}, not {value!r}.")
+            raise UsageError(f"`{self.flag}` must be {wanted}, not {value!r}.")
         return self.kind(value)
 
 
@@ -54,12 +55,12 @@ OPTIONS = {
     "n_components": Option(
         "--L",
         int,
-        "Components or hidden nodes; for pca, also a share of the variance such as 0.95.",
+        "Components or hidden nodes; for pca, also a share of the variance such as 0.95. Default: 100.",
     ),
     "activation": Option(
         "--activation",
         str,
-        "The hidden nodes' function. The last two are for classifiers and regressors.",
+        "The hidden nodes' function. The last two are for classifiers and regressors. Default: sigmoid.",
         ACTIVATIONS + RADIAL_ACTIVATIONS,
     ),
     "C": Option(
@@ -68,7 +69,9 @@ OPTIONS = {
         "Regularisation: β = (I/C + HᵀH)⁻¹HᵀT. Default: the pseudo-inverse for "
         "auto-encoders, and otherwise chosen from the data.",
     ),
-    "scale": Option("--scale", str, "How the columns are centred and scaled.", SCALES),
+    "scale": Option(
+        "--scale", str, "How the columns are centred and scaled. Default: auto.", SCALES
+    ),
     "orthonormal": Option(
         "--orthonormal",
         bool,
@@ -77,7 +80,7 @@ OPTIONS = {
     "density": Option(
         "--density",
         float,
-        "Share of the random weights that are not 0; sqrt means 1/√d.",
+        "Share of the random weights that are not 0; sqrt means 1/√d. Default: 1/3.",
         words=("sqrt",),
         most=1,
     ),
@@ -85,20 +88,22 @@ OPTIONS = {
     "solver": Option(
         "--solver",
         str,
-        "nmf: coordinate descent, or the paper's multiplicative updates.",
+        "nmf: coordinate descent, or the paper's multiplicative updates. Default: hals.",
         ("hals", "mu"),
     ),
     "project": Option(
         "--project", bool, "nmf: transform as the paper does, by XWᵀ, in place of the codes."
     ),
-    "decoder": Option("--decoder", str, "tae: the output nodes' function.", ("linear", "sigmoid")),
+    "decoder": Option(
+        "--decoder", str, "tae: the output nodes' function. Default: linear.", ("linear", "sigmoid")
+    ),
     "tol": Option(
         "--tol",
         float,
-        "Stop when a pass lowers the loss by less than this share.",
+        "Stop when a pass lowers the loss by less than this share. Default: 0.0002.",
         may_be_zero=True,
     ),
-    "max_passes": Option("--max-passes", int, "Stop after this many passes."),
+    "max_passes": Option("--max-passes", int, "Stop after this many passes. Default: 200."),
     "class_weight": Option("--class-weight", str, "balanced, or a list such as cat=1,dog=5."),
     "eta": Option(
         "--eta", float, "SRP's η, added to the within-class scatter. Default: scaled to the data."
@@ -111,18 +116,24 @@ OPTIONS = {
     "missing": Option(
         "--missing",
         str,
-        "Scattered NaN: refuse them, fill in the column's mean, or pass over the row.",
+        "Scattered NaN: refuse them, fill in the column's mean, or pass over the row. Default: "
+        "error, or as the model was fitted.",
         ("error", "mean", "drop"),
     ),
-    "random_state": Option("--seed", int, "Seed of the weights and the sample.", may_be_zero=True),
+    "random_state": Option(
+        "--seed", int, "Seed of the weights and the sample. Default: 0.", may_be_zero=True
+    ),
     "precision": Option(
         "--precision",
         str,
-        "auto takes the integer kernels where they win; single and double mean BLAS.",
+        "auto takes the integer kernels where they win; single and double mean BLAS. Default: auto.",
         ("auto", "single", "double"),
     ),
     "device": Option(
-        "--device", str, "cuda runs the passes on a GPU, through CuPy.", ("cpu", "cuda")
+        "--device",
+        str,
+        "cuda runs the passes on a GPU, through CuPy. Default: cpu.",
+        ("cpu", "cuda"),
     ),
     "workers": Option("--workers", int, "Threads to use. Default: every allowed core."),
     "memory": Option("--memory", str, "Peak memory allowed, as in 2GB. Default: what is free."),

@@ -116,6 +116,22 @@ def output(model, x):
     return getattr(model, action)(x)
 
 
+def rows_of(data, **options):
+    """All that streamelm reads in an input, as one dense array."""
+    from streamelm import open_data
+    from streamelm.matrices import dense
+
+    dataset = open_data(data, **options)
+    return dense(dataset.source.read(0, dataset.n_rows))
+
+
+def assert_is_pca_of(model, x):
+    flat = np.reshape(x, (len(x), -1)).astype(float)
+    wanted = np.linalg.svd(flat - flat.mean(0), compute_uv=False) ** 2 / (len(x) - 1)
+    assert model.n_samples_seen_ == len(x)
+    np.testing.assert_allclose(model.explained_variance_, wanted[: model.n_components_], rtol=2e-4)
+
+
 def invoke(*words):
     return CliRunner().invoke(cli, [str(word) for word in words], catch_exceptions=False)
 

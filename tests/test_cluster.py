@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -14,6 +15,9 @@ import zarr
 from distributed import Client, get_task_stream
 
 import streamelm
+from streamelm.data.dataset import Dataset
+from streamelm.data.files import Folder
+from streamelm.data.locations import Location
 from streamelm.engine import cluster
 from streamelm.estimators.stored import ESTIMATORS
 from support import (
@@ -138,9 +142,8 @@ def test_bad_data_is_named(pair):
 
 
 def test_workers_that_cannot_see_the_data(pair, wanted):
-    source = streamelm.open_data("x.zarr")
-    source.inventory()
-    source.locations = (os.path.abspath("only-on-this-machine.zarr"),)
+    (rows,) = streamelm.open_data("x.zarr").inputs
+    source = Dataset.of([replace(rows, files=(Folder(Location.parse("only-here.zarr")),))])
     with pytest.raises(streamelm.StreamelmError, match="worker cannot see"):
         streamelm.SELMAE(scheduler=pair.address).fit(source)
 

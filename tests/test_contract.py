@@ -9,8 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamelm
 from streamelm.estimators.stored import ESTIMATORS
-from streamelm.methods.table import METHODS
-from streamelm.settings import METHOD_SETTINGS
+from streamelm.methods.registry import METHODS, Trait, methods_with
 from support import labelled, output, refusal, relative_error, run, small, store
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
@@ -19,7 +18,7 @@ X, Y = labelled(6000)
 
 
 def test_the_tables_of_methods_agree():
-    assert METHODS.keys() == ESTIMATORS.keys() == METHOD_SETTINGS.keys()
+    assert METHODS.keys() == ESTIMATORS.keys()
 
 
 @parametrize_with_checks([kind() for kind in ESTIMATORS.values()])
@@ -73,7 +72,7 @@ def test_fit_transform_and_inverse(method):
         assert relative_error(codes, (X - model.mean_) / model.scale_ @ model.components_.T) < 1e-5
 
 
-@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if kind.is_additive])
+@pytest.mark.parametrize("method", methods_with(Trait.ADDITIVE))
 @pytest.mark.usefixtures("kernels")
 def test_rows_can_be_added_and_merged(method):
     first = small(method).fit(X[:2500], Y[:2500])
@@ -101,7 +100,7 @@ def test_commands(method):
         == run("evaluate", "m.npz", "d.npz", "--labels", "y", "--nodes", 20)["L"]
         == 6
     )
-    if not METHODS[method].is_additive:
+    if Trait.ADDITIVE not in METHODS[method].traits:
         assert "iterated" in refusal(
             "update", "m.npz", "d.npz", "--labels", "y", "-o", "more.npz", status=2
         )

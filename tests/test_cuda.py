@@ -9,8 +9,8 @@ import scipy.sparse as sp
 import stand_in_cupy
 import streamelm
 from streamelm import SELMAE, StreamelmError
-from streamelm.compute.cuda import cupy_module
-from streamelm.methods.table import METHODS
+from streamelm.backends.cuda import cupy_module
+from streamelm.methods.registry import METHODS
 from support import exact_beta, labelled, output, refusal, relative_error, small, store, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
@@ -59,7 +59,7 @@ def test_other_networks(device, settings):
 def test_what_the_device_cannot_take(device, monkeypatch):
     with pytest.raises(StreamelmError, match="Sparse"):
         SELMAE(device="cuda").fit(sp.csr_array(table()))
-    monkeypatch.setattr("streamelm.compute.cuda.free_bytes", lambda: 10**6)
+    monkeypatch.setattr("streamelm.backends.cuda.free_bytes", lambda: 10**6)
     with pytest.raises(StreamelmError, match="on the GPU"):
         SELMAE(device="cuda").fit(table())
 

@@ -25,7 +25,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamelm
 from streamelm import SELMAE, StreamelmError, open_data
-from streamelm.io.labels import values_of
+from streamelm.data.labels import values_of
 from support import refusal, relative_error, run, shared, store, table
 
 pytestmark = pytest.mark.filterwarnings(
@@ -38,8 +38,8 @@ KINDS = np.array(["cat", "dog", "ünicorn"])[np.arange(1500) % 3]
 
 
 def everything(source):
-    values = source.read(0, source.rows)
-    return values.toarray() if source.is_sparse else values
+    values = source.source.read(0, source.n_rows)
+    return values.toarray() if source.format.is_sparse else values
 
 
 def hdf5(path, **options):
@@ -196,10 +196,10 @@ def test_python_objects():
 def test_globs_and_several_files_come_in_natural_order():
     shards("parts")
     by_letter = sorted(map(str, Path("parts").glob("*.npy")))
-    for data in ("parts/part-*.npy", by_letter):
-        np.testing.assert_array_equal(everything(open_data(data)), X)
+    np.testing.assert_array_equal(everything(open_data("parts/part-*.npy")), X)
+    assert run("info", *by_letter)["inputs"] == [f"parts/part-{i}.npy" for i in range(12)]
     np.save("parts/wrong.npy", X[:, :5])
-    assert "wrong.npy has rows of shape (5,)" in refusal("fit", "parts")
+    assert "wrong.npy has 5 columns, but parts/part-0.npy has 24" in refusal("fit", "parts")
     Path("parts/more.csv").touch()
     assert "several kinds (.csv, .npy)" in refusal("fit", "parts")
 
@@ -242,7 +242,7 @@ def test_labels_from_other_files_and_through_convert():
     run("convert", "x.csv", "--labels", "kind", "-o", "x.zarr", "--force")
     converted = open_data("x.zarr")
     np.testing.assert_array_equal(values_of(converted.labels)[:, 0], KINDS)
-    assert converted.layout.columns == tuple(NAMES)
+    assert converted.schema.columns == tuple(NAMES)
     np.save("few.npy", KINDS[:9])
     assert "9 labels" in refusal("info", "x.npy", "--labels", "few.npy")
     assert "neither a file nor" in refusal("info", "x.csv", "--labels", "sort")
@@ -253,7 +253,7 @@ def test_cifar_batches():
     for i, part in enumerate(np.split(records, 2), 1):
         Path(f"data_batch_{i}.bin").write_bytes(part.tobytes())
     source = open_data("data_batch_*.bin")
-    assert source.layout.shape == (40, 3, 32, 32)
+    assert source.schema.layout.shape == (40, 3, 32, 32)
     np.testing.assert_array_equal(
         np.hstack([values_of(source.labels), everything(source)]), records
     )
@@ -305,10 +305,10 @@ def test_rows_of_any_axes():
     rng, array = np.random.default_rng(0), np.arange(360).reshape(3, 4, 5, 6)
     for axes in [(0,), (2,), (1, 3), (0, 1, 2), (0, 1, 2, 3)]:
         source = open_data(array, sample_axes=axes)
-        wanted = np.moveaxis(array, axes, range(len(axes))).reshape(source.rows, -1)
+        wanted = np.moveaxis(array, axes, range(len(axes))).reshape(source.n_rows, -1)
         for _ in range(20):
-            start, stop = sorted(rng.choice(source.rows + 1, 2, replace=False).tolist())
-            np.testing.assert_array_equal(source.read(start, stop), wanted[start:stop])
+            start, stop = sorted(rng.choice(source.n_rows + 1, 2, replace=False).tolist())
+            np.testing.assert_array_equal(source.source.read(start, stop), wanted[start:stop])
 
 
 @pytest.mark.parametrize("kind", [2, 3, "netcdf"])
@@ -351,7 +351,9 @@ def test_sparse_offsets_past_two_to_the_31():
         group.create_array(name, shape=(2**32 + 2,), chunks=(1024,), dtype=type(values[0]))[-2:] = (
             values
         )
-    np.testing.assert_array_equal(open_data("x.zarr").read(1, 2).toarray(), [[0, 7, 0, 0, 8]])
+    np.testing.assert_array_equal(
+        open_data("x.zarr").source.read(1, 2).toarray(), [[0, 7, 0, 0, 8]]
+    )
 
 
 def test_strict_refuses_absent_chunks():
@@ -375,7 +377,7 @@ def test_files_written_by_other_software():
                 array = None if key in ("/", "numeric columns") else key.split()[0]
                 source = open_data(folder / entry["file"], array=array)
                 values = everything(source).astype(float)
-                assert list(source.layout.shape) == facts["shape"]
+                assert list(source.schema.layout.shape) == facts["shape"]
                 assert np.isnan(values).sum() == facts["nan"]
                 assert np.nansum(values) == pytest.approx(facts["finite_sum"], abs=1e-6)
 
@@ -405,8 +407,10 @@ def test_genes_axes_and_layers_must_match():
     run("fit", "a.h5ad", "--array", "twice", "--L", 3, "-o", "m.npz")
     assert "no array layers/twice" in refusal("transform", "m.npz", "b.h5ad", "-o", "out")
     square = cube().v[:, :, :4]
-    with pytest.raises(StreamelmError, match="order t, x, y"):
-        SELMAE(3).fit(square).transform(square.transpose("t", "x", "y"))
+    model = SELMAE(3).fit(square)
+    np.testing.assert_array_equal(
+        model.transform(square.transpose("x", "t", "y")), model.transform(square)
+    )
 
 
 def test_other_tables_in_python():

@@ -5,7 +5,6 @@ import pytest
 
 from streamelm import ELMAE, SELMAE, StreamelmWarning
 from streamelm.engine.sums import merged
-from streamelm.scaling import Moments
 from support import exact_beta, relative_error, scaled, store, table, unexplained
 
 pytestmark = pytest.mark.usefixtures("kernels")
@@ -78,9 +77,10 @@ def test_column_constant_in_the_sample_only():
     x = table(100_000, 30)
     x[3:, 4] = 0.1
     x[:3, 4] = 0.2
-    model = SELMAE(15, scale="feature").fit(x)
-    assert not model.encoder_.weights[4].any()
-    assert model.explained_ > 0.8
+    with pytest.warns(StreamelmWarning, match="second pass"):
+        model = SELMAE(15, scale="feature").fit(x)
+    assert model.encoder_.weights[4].any()
+    assert model.encoder_.scale[4] == pytest.approx(x[:, 4].std(dtype=float))
 
 
 @pytest.mark.parametrize("kind", [SELMAE, ELMAE])
@@ -160,12 +160,11 @@ def test_constant_data():
 
 def test_three_billion_rows():
     x = table(3000, dtype="u1")
-    tally = SELMAE(10).fit(x)._fitted.tally
-    sums = tally.sums
+    sums = SELMAE(10).fit(x)._fitted.state.sums
     for _ in range(20):
         sums = merged(sums, sums)
-    assert sums["rows"] == 3000 * 2**20
-    np.testing.assert_allclose(Moments.from_sums(sums, tally.basis.frame).deviation, x.std(0))
+    assert sums.columns.n_rows == 3000 * 2**20
+    np.testing.assert_allclose(sums.columns.moments().std, x.std(0))
 
 
 def test_last_short_chunk_counts():

@@ -61,7 +61,7 @@ def test_what_cannot_be_merged(x):
     assert "different encoders" in refusal("merge", "a.npz", "own.npz", "-o", "m.npz")
     for pair in [("a.npz", "a.npz"), ("ab.npz", "a.npz"), ("b.npz", "ab.npz")]:
         assert "twice" in refusal("merge", *pair, "-o", "m.npz")
-    assert "twice" in run("update", "ab.npz", "b.zarr", "-o", "abb.npz")["notes"][0]
+    assert "already" in refusal("update", "ab.npz", "b.zarr", "-o", "abb.npz")
     words = ["fit", "b.zarr", "--encoder-from", "a.npz"]
     assert "--activation sigmoid" in refusal(*words, "--activation", "relu", status=2)
     assert "selm" in refusal(*words, "--method", "elm", status=2)

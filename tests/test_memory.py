@@ -8,10 +8,12 @@ import pytest
 import zarr
 
 import streamelm
+from streamelm.data.dataset import Dataset
+from streamelm.data.grid import GridSource
+from streamelm.data.inputs import Input
+from streamelm.data.runs import cut
 from streamelm.engine.plan import Capacity, Cost, make_plan
 from streamelm.engine.reading import read_blocks
-from streamelm.io.grid import GridSource
-from streamelm.io.source import cut
 from support import peak_memory, refusal, run, store, table, tiled_store
 
 
@@ -21,7 +23,8 @@ def test_plans_cover_every_row_once():
         rows, width, chunk = (int(10 ** rng.uniform(0, top)) for top in (8, 4, 5))
         source = GridSource(np.broadcast_to(np.float32(0), (rows, width)), "x", chunks=(chunk, 1))
         capacity = Capacity(int(rng.integers(1, 65)), int(10 ** rng.uniform(9, 11)))
-        plan = make_plan(source, Cost(400 * width, width + 100, 800 * width), capacity)
+        cost = Cost(flops_per_row=400 * width, cells_per_row=width + 100, sums_bytes=800 * width)
+        plan = make_plan(Dataset.of([Input.of(source)]), cost, capacity)
         assert (plan.partitions[0].start, plan.partitions[-1].stop) == (0, rows)
         for before, after in itertools.pairwise(plan.partitions):
             assert before.stop == after.start < after.stop
@@ -34,7 +37,7 @@ def test_blocks_do_not_depend_on_the_slabs():
     rng, x = np.random.default_rng(0), table(500, 3)
     for chunk, slab, block, start in rng.integers(1, 200, (100, 4)).tolist():
         source, rows = GridSource(x, "x", chunks=(chunk, 3)), range(start, 500)
-        batches = read_blocks(source, rows, cut(rows, block), slab)
+        batches = read_blocks(Dataset.of([Input.of(source)]), rows, cut(rows, block), block, slab)
         for batch, wanted in zip(batches, cut(rows, block), strict=True):
             np.testing.assert_array_equal(batch.values, x[wanted.start : wanted.stop])
 

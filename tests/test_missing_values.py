@@ -63,7 +63,7 @@ def test_mean_and_drop(form):
 def test_column_that_is_missing_in_the_sample_only():
     x = table(100_000, 6)
     x[3:, 2] = np.nan
-    with pytest.raises(StreamelmError, match="column 2, where other rows have values"):
+    with pytest.raises(StreamelmError, match="column 2, where other rows have NaN"):
         SELMAE(3).fit(x)
     assert SELMAE(3, missing="mean").fit(x).mean_[2] == pytest.approx(x[:3, 2].mean())
     assert SELMAE(3, missing="drop").fit(x).n_samples_seen_ == 3

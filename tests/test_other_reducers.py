@@ -13,9 +13,9 @@ from sklearn.datasets import load_digits
 from sklearn.random_projection import johnson_lindenstrauss_min_dim
 
 from streamelm import NMF, PCA, RandomProjection, StreamelmError, TiedAutoencoder
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Frame
-from streamelm.engine.reading import Batch
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.steps import Batch
 from streamelm.methods.tied import GradientStep
 from support import relative_error, shared, store, table
 
@@ -83,25 +83,25 @@ def test_tied_gradient_against_finite_differences(is_sigmoid):
         rng.normal(size=3),
         rng.normal(size=5),
     )
-    step = GradientStep(Frame.identity(5), weights, hidden, output, is_sigmoid)
+    step = GradientStep(Standardizer.identity(5), weights, hidden, output, is_sigmoid)
 
     def sums(step):
-        return step([Batch(range(20), x)], Arithmetic("f8"))
+        return step([Batch(range(20), x)], Backend("f8"))
 
     z = expit(x @ weights + hidden) @ weights.T + output
-    assert sums(step)["loss"] == pytest.approx(
-        np.sum(((expit(z) if is_sigmoid else z) - x) ** 2) / 2
-    )
+    assert sums(step).loss == pytest.approx(np.sum(((expit(z) if is_sigmoid else z) - x) ** 2) / 2)
     for name in ("weights", "hidden_bias", "output_bias"):
         value = getattr(step, name)
         for index in np.ndindex(value.shape):
             nudge = np.zeros_like(value)
             nudge[index] = 1e-6
             up, down = (
-                sums(dataclasses.replace(step, **{name: value + s * nudge}))["loss"][0]
+                sums(dataclasses.replace(step, **{name: value + s * nudge})).loss[0]
                 for s in (1, -1)
             )
-            assert sums(step)[name][index] == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-7)
+            assert getattr(sums(step), name)[index] == pytest.approx(
+                (up - down) / 2e-6, rel=1e-5, abs=1e-7
+            )
 
 
 @pytest.mark.parametrize(

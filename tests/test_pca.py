@@ -98,7 +98,7 @@ def test_other_scalings(scale):
 def test_wide_data(monkeypatch, is_held, form, data):
     monkeypatch.setattr(pca, "ALWAYS_GRAM", 10)
     if not is_held:
-        monkeypatch.setattr(covariance.Covariance, "can_hold", lambda *_: False)
+        monkeypatch.setattr(covariance.Covariance, "can_hold_rows", lambda *_: False)
     powers = {"decaying": -0.5, "flat": 0, "steep": -3.0}
     x = decaying(300, 700, powers[data]) + 1 if data in powers else table(300, 700, rank=3, noise=0)
     model, wanted = PCA(10).fit(form(x)), exact(x, 10).explained_variance_

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 import streamelm
 from streamelm import NMF, PCA, SELMAE, SRP, ELMClassifier, RandomProjection, figures
-from streamelm.io.source import RowSplit
+from streamelm.data.steps import HoldOut
 from support import invoke, labelled, peak_memory, refusal, run, store, table, tiled_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
@@ -37,7 +37,7 @@ def test_measures(kind, form):
     assert got["recall"] == pytest.approx(
         np.mean([len({*a} & {*b}) for a, b in zip(near, near_codes, strict=True)]) / 10, abs=1e-3
     )
-    is_test = RowSplit(0, is_test=True).holds(range(1200))
+    is_test = HoldOut(0, is_test=True).holds(range(1200))
     judge = ELMClassifier(50, scale="global").fit(codes[~is_test], y[~is_test])
     assert is_test.mean() == pytest.approx(0.2, abs=0.03)
     assert got["accuracy"] == pytest.approx(judge.score(codes[is_test], y[is_test]), abs=0.005)
@@ -139,9 +139,9 @@ def test_figures_draw_what_they_are_given():
         ((2, 4, 5), (4, 10)),
     ]:
         rows = table(20, int(np.prod(shape)))
-        assert figures.is_picture(shape)
+        assert figures.is_image(shape)
         assert figures.components(rows, shape).axes[0].images[0].get_array().shape == drawn
-    assert not figures.is_picture((64,))
+    assert not figures.is_image((64,))
 
 
 def test_evaluate_has_the_same_peak_at_ten_times_the_rows():

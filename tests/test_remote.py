@@ -1,41 +1,14 @@
 """A real S3 server and a real web server, on loopback."""
 
-import functools
-import http.server
 import os
-import threading
 
-import boto3
 import fsspec
 import numpy as np
 import pytest
 import zarr
-from moto.server import ThreadedMotoServer
 
 import streamelm
 from support import invoke, refusal, relative_error, run, store, table
-
-
-@pytest.fixture(scope="module")
-def endpoint():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            patch.setenv(name, "testing")
-        yield
-    server.stop()
-
-
-@pytest.fixture
-def bucket(endpoint, request):
-    name = request.node.name.replace("_", "-")
-    boto3.client("s3").create_bucket(Bucket=name)
-    store(f"s3://{name}/x.zarr", table())
-    return f"s3://{name}"
 
 
 def test_data_model_and_output_on_s3(bucket):
@@ -76,30 +49,6 @@ def test_s3_outputs_are_guarded(bucket):
         "fit", "bad.zarr", "-o", bucket.replace("//", "//ann:hunter2@") + "/m.npz"
     )
     assert "does not exist" in refusal("fit", f"{bucket}/nothing.zarr")
-
-
-class Guarded(http.server.SimpleHTTPRequestHandler):
-    def send_head(self):
-        if "token=metadata" in self.path and "/c/" not in self.path:
-            return super().send_head()
-        if "token=hunter2" in self.path or self.headers["Authorization"]:
-            return super().send_head()
-        return self.send_error(403)
-
-    def list_directory(self, path):
-        return self.send_error(404)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def host(tmp_path):
-    handler = functools.partial(Guarded, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.mark.parametrize("form", ["http://ann:hunter2@{}/{}", "http://{}/{}?token=hunter2"])

@@ -4,15 +4,16 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import streamelm
-from streamelm.compute.threads import blas_threads
+from streamelm.backends.threads import blas_threads
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
+from streamelm.engine.sums import Sums
 from streamelm.settings import RunSettings
 from support import finish, relative_error, spawn, store, table
 
@@ -22,6 +23,11 @@ FIT = ("fit", "x.zarr", "--L", 100, "--json")
 @pytest.fixture
 def wanted():
     return streamelm.SELMAE(100).fit(store("x.zarr", table(20_000, 200, dtype="u1"))).components_
+
+
+@dataclass
+class Count(Sums):
+    n_rows: int
 
 
 def blas_limits():
@@ -70,11 +76,12 @@ def test_busy_threads_stay_within_the_workers():
     def step(batches, _):
         threads.add(threading.get_ident())
         limits.update(blas_limits())
-        return {"rows": np.array(sum(len(batch.values) for batch in batches))}
+        return Count(sum(len(batch.values) for batch in batches))
 
     with Engine(RunSettings(workers=2)) as engine:
-        sums = engine.sum(step, streamelm.open_data(table(50_000, 4)), Cost(1e8, 4))
-    assert sums["rows"] == 50_000
+        cost = Cost(flops_per_row=1e8, cells_per_row=4)
+        sums = engine.sum(step, streamelm.open_data(table(50_000, 4)), cost, label="Counting")
+    assert sums.n_rows == 50_000
     assert len(threads) <= 2
     assert limits == {1}
     assert blas_limits() == before

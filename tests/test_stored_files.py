@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamelm
-from streamelm.methods.table import METHODS
+from streamelm.methods.registry import METHODS, Trait
 from support import output
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -22,12 +22,12 @@ def test_model(method):
     np.testing.assert_allclose(
         output(model, ROWS), np.load(STORED / "outputs.npz")[method], atol=1e-8
     )
-    if METHODS[method].is_additive:  # the sums are whole, too
+    if Trait.ADDITIVE in METHODS[method].traits:  # the sums are whole, too
         np.testing.assert_allclose(output(model.refit(), ROWS), output(model, ROWS), atol=1e-6)
         assert model.partial_fit(ROWS, LABELS).n_samples_seen_ == 80
 
 
-def test_checkpoint(caplog):
+def test_checkpoint_of_format_1_is_set_aside(caplog):
     rows = np.tile([[0.0, 4], [4, 0]], (20, 1))  # whose moments are exact on any processor
     folder = Path("fit.checkpoint")
     folder.mkdir()
@@ -35,5 +35,5 @@ def test_checkpoint(caplog):
         (folder / path.name).write_bytes(path.read_bytes())
     with caplog.at_level(logging.INFO, "streamelm"):
         model = streamelm.PCA(1, checkpoint=folder).fit(rows)
-    assert "Resuming" in caplog.text
+    assert "cannot prove that the data is unchanged; starting anew" in caplog.text
     np.testing.assert_allclose(model.explained_variance_, 8 * 40 / 39)

@@ -21,7 +21,7 @@ from streamelm import (
     StackedSRP,
     StreamelmError,
 )
-from streamelm.compute import ridge
+from streamelm.linalg import cholesky
 from support import hidden, labelled, refusal, relative_error, run, scaled, table
 
 pytestmark = [
@@ -45,7 +45,7 @@ def signs(y):
 @pytest.mark.parametrize("activation", ["sigmoid", "relu", "sine"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("auto", 2e-3), ("double", 1e-9)])
 def test_networks(rows, activation, precision, tolerance, monkeypatch):
-    monkeypatch.setattr(ridge, "PANEL", 32)
+    monkeypatch.setattr(cholesky, "PANEL", 32)
     x, y, settings = (
         X[:rows],
         Y[:rows],
@@ -168,7 +168,7 @@ def test_stacked_srp_and_pc_elm():
     x, y = labelled(width=400)
     model = StackedSRP(m=3, eta=1.0).fit(x, y)
     assert model.summary()["widths"] == [60, 21, 12, 9]
-    frozen, values = model._fitted.tally.basis.arrays, x.astype(float)
+    frozen, values = model._fitted.state.context.frozen, x.astype(float)
     for i in range(4):
         values = (values - values.mean(0)) / np.sqrt(values.var(0).mean())
         subsets = frozen[f"weights_{i}"].T.tocsr()

@@ -39,7 +39,7 @@ SAVED = {
 def read(text, encoding="utf-8", **options):
     Path("t.csv").write_bytes(text.encode(encoding))
     source = open_data("t.csv", **options)
-    return source.read(0, source.rows), source.layout.columns
+    return source.source.read(0, source.n_rows), source.schema.columns
 
 
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
@@ -66,11 +66,11 @@ def test_other_headers_or_none(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a;b\n1.234;5\n6;7.890\n", "--decimal"),
-        ('a,b\n"1,234",5\n6,7\n', "--decimal"),
-        ("2019,2020,2021\n5,3,9\n2,8,4\n", "--header"),
-        ("id,400.1,401.9,403.6,405.4\na,3,1,4,1\nb,5,9,2,6\n", "--header"),
-        ("1.2x,3,7\n5,3,9\n2,8,4\n", "--header"),
+        ("a;b\n1.234;5\n6;7.890\n", "decimal="),
+        ('a,b\n"1,234",5\n6,7\n', "decimal="),
+        ("2019,2020,2021\n5,3,9\n2,8,4\n", "header=True"),
+        ("id,400.1,401.9,403.6,405.4\na,3,1,4,1\nb,5,9,2,6\n", "header=True"),
+        ("1.2x,3,7\n5,3,9\n2,8,4\n", "header=True"),
         ("x\n1,5\n2,25\n", "decimal commas"),
         (CLEAN + "1,2\n", "2 cells, not 3"),
         (CLEAN + "1,2,<5\n", "'<5' at row 3, column c"),

@@ -49,10 +49,10 @@ def test_layout_has_no_say(options):
     x[:, -1] *= 5
     x[300:400] = 7  # whole chunks of the fill value, which are not stored
     path = store("x.zarr", x, fill_value=7, **options)
-    source, rng = open_data(path), np.random.default_rng(0)
+    source, rng = open_data(path, absent="fill"), np.random.default_rng(0)
     for start, stop in np.sort(rng.choice(2501, (10, 2), replace=False)):
-        np.testing.assert_array_equal(source.read(int(start), int(stop)), x[start:stop])
-    got, wanted = SELMAE(10).fit(path), SELMAE(10).fit(x)
+        np.testing.assert_array_equal(source.source.read(int(start), int(stop)), x[start:stop])
+    got, wanted = SELMAE(10).fit(source), SELMAE(10).fit(x)
     np.testing.assert_allclose(got.components_, wanted.components_, atol=1e-10)
 
 
@@ -67,7 +67,7 @@ def test_any_number_of_axes(shape):
 def test_absent_chunks_are_counted():
     path = store("x.zarr", table(), (1000, 60))
     os.remove("x.zarr/c/1/0")
-    assert "1 of 3 chunks are absent" in run("fit", path, "--L", 5)["notes"][0]
+    assert "1 of 3 chunks are absent" in run("fit", path, "--L", 5, "--absent", "fill")["notes"][0]
     os.remove("x.zarr/c/0/0")
     os.remove("x.zarr/c/2/0")
     assert "no stored chunks" in refusal("fit", path, "-o", "other.npz")
@@ -76,7 +76,7 @@ def test_absent_chunks_are_counted():
 @pytest.mark.parametrize("options", [{}, {"compressors": None}, {"shards": (1400, 60)}])
 @pytest.mark.parametrize("kept", [0, 100])
 def test_damaged_chunk_is_named(options, kept, monkeypatch):
-    monkeypatch.setattr("streamelm.io.zarr_source.RETRY_WAITS", (0,))
+    monkeypatch.setattr("streamelm.data.readers.zarr_arrays.RETRY_WAITS", (0,))
     chunk = Path(store("x.zarr", table(), **options), "c/2/0")
     chunk.write_bytes(chunk.read_bytes()[:kept])
     assert "Chunk c/2/0 of x.zarr" in refusal("fit", "x.zarr")
@@ -86,12 +86,11 @@ def test_damaged_chunk_is_named(options, kept, monkeypatch):
     "options", [{}, {"shards": (1400, 60)}, {"filters": [TransposeCodec(order=(1, 0))]}]
 )
 def test_chunk_that_vanishes_is_not_the_fill_value(options, monkeypatch):
-    monkeypatch.setattr("streamelm.io.zarr_source.RETRY_WAITS", (0,))
+    monkeypatch.setattr("streamelm.data.readers.zarr_arrays.RETRY_WAITS", (0,))
     source = open_data(store("x.zarr", table(), **options))
-    source.inventory()
     os.remove("x.zarr/c/1/0")
     with pytest.raises(StreamelmError, match="c/1/0"):
-        source.read(0, 3000)
+        source.source.read(0, 3000)
 
 
 class Unreliable(WrapperStore):

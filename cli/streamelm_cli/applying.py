@@ -17,23 +17,26 @@ def _command(action: str, text: str) -> click.Command:
     @options.reading
     @options.missing
     @options.running
-    def command(model: str, data: tuple[str, ...], **chosen: Any) -> None:
+    def command(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
         started = time.perf_counter()
-        from streamelm.io.outputs import Output
-        from streamelm.jobs.applying import Mapping
-        from streamelm.model_file import read_model
+        from streamelm.data.files import Folder
+        from streamelm.data.locations import Location
+        from streamelm.data.writers.outputs import Output
+        from streamelm.jobs.apply import Applier
+        from streamelm.jobs.fit import load_model
 
-        mapping = Mapping(
-            read_model(model, only_to_apply=True), "scores" if chosen.get("scores") else action
+        applier = Applier(
+            load_model(model, only_to_apply=True), "scores" if chosen.get("scores") else action
         )
-        source = options.source(
-            data, chosen, None if action == "inverse" else mapping.model.tally.input_layout
-        )
-        output = Output(chosen["output"], chosen["force"], [model, *source.locations])
+        data = options.dataset(paths, chosen, applier.schema)
+        output = Output(chosen["output"], chosen["force"], [Folder(Location.parse(model)), data])
         with options.engine(chosen) as engine:
-            shape = mapping.run(source, engine, output, chosen["missing"])
-        result = {"rows": source.rows, "shape": shape, "seconds": time.perf_counter() - started}
-        show(result | {"output": output.name}, chosen["as_json"])
+            result = applier.write(data, engine, output, chosen["missing"])
+        summary = {"rows": data.n_rows, "inputs": data.input_names, "shape": result.layout.shape}
+        show(
+            summary | {"seconds": time.perf_counter() - started, "output": output.name},
+            chosen["as_json"],
+        )
 
     return command
 
@@ -43,23 +46,26 @@ def _command(action: str, text: str) -> click.Command:
 @options.output("A zarr array, or a group with X and y for sparse or labelled data.")
 @options.reading
 @options.running
-def convert(data: tuple[str, ...], **chosen: Any) -> None:
+def convert(paths: tuple[str, ...], **chosen: Any) -> None:
     """Write DATA as well-chunked zarr."""
     started = time.perf_counter()
-    from streamelm.io.outputs import Output
-    from streamelm.jobs import converting
+    from streamelm.data.writers.outputs import Output
+    from streamelm.jobs.convert import convert
 
-    source = options.source(data, chosen)
-    output = Output(chosen["output"], chosen["force"], source.locations)
+    data = options.dataset(paths, chosen)
+    output = Output(chosen["output"], chosen["force"], [data])
     with options.engine(chosen) as engine:
-        note = converting.convert(source, engine, output)
-    result = {
-        "rows": source.rows,
-        "features": source.width,
-        "unused_columns": source.unused_columns,
+        note = convert(data, engine, output)
+    summary = {
+        "rows": data.n_rows,
+        "inputs": data.input_names,
+        "features": data.n_features,
+        "unused_columns": data.unused_columns,
+        "seconds": time.perf_counter() - started,
+        "output": output.name,
+        "notes": [note] if note else [],
     }
-    result |= {"seconds": time.perf_counter() - started, "output": output.name}
-    show(result | {"notes": [note] if note else []}, chosen["as_json"])
+    show(summary, chosen["as_json"])
 
 
 COMMANDS = [

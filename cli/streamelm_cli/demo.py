@@ -1,4 +1,4 @@
-"""A first run on real pictures, with no download."""
+"""A first run on real images, with no download."""
 
 import importlib.util
 import shlex
@@ -17,16 +17,16 @@ def _write_patches(path: Path, force: bool) -> None:
     import numpy as np
     from sklearn.datasets import load_sample_images
 
-    from streamelm.io.outputs import Output
-    from streamelm.io.sinks import open_sink
-    from streamelm.io.source import Layout
+    from streamelm.data.schema import Layout
+    from streamelm.data.writers.outputs import Output
+    from streamelm.data.writers.sinks import Result, open_sink
 
     shape = (PATCH, PATCH, 3)
     photos = np.stack(load_sample_images().images)
     windows = np.lib.stride_tricks.sliding_window_view(photos, shape, axis=(1, 2, 3))
     patches = windows[:, ::STRIDE, ::STRIDE].reshape(-1, PATCH * PATCH * 3)
     layout = Layout(shape, (len(patches),))
-    with open_sink(Output(str(path), force), layout, patches.dtype, {}) as sink:
+    with open_sink(Output(path, force), Result(layout, patches.dtype)) as sink:
         sink.write(0, patches)
     click.echo(f"Wrote {len(patches):,} patches of two photographs to {path}.")
 
@@ -38,7 +38,7 @@ def _write_patches(path: Path, force: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace the files of an earlier demo.")
 @click.pass_context
 def demo(ctx: click.Context, folder: Path, force: bool) -> None:
-    """Fit and transform some pictures in FOLDER, and show the commands."""
+    """Fit and transform some images in FOLDER, and show the commands."""
     data, model, codes, report = (
         folder / name for name in ("patches.zarr", "model.npz", "codes.zarr", "report.html")
     )
@@ -51,13 +51,13 @@ def demo(ctx: click.Context, folder: Path, force: bool) -> None:
     commands = [
         ["fit", data, "--method", "selm", "--L", 64, "-o", model],
         ["transform", model, data, "-o", codes],
-        ["evaluate", model, data, *["--report", report] * can_draw],
+        ["evaluate", model, data, *(["--report", report] if can_draw else [])],
     ]
     for command in commands:
-        words = [*map(str, command), *["--force"] * force]
+        words = [*map(str, command), *(["--force"] if force else [])]
         click.echo(f"\n$ streamelm {shlex.join(words)}")
         ctx.find_root().command.main(words, "streamelm", standalone_mode=False)
-    hint = 'For a report with pictures: pip install "streamelm[report]".'
+    hint = 'For a report with images: pip install "streamelm[report]".'
     click.echo(f"\nOpen {report} in a browser." if can_draw else f"\n{hint}")
 
 

@@ -2,62 +2,74 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamelm.errors import for_command_line
+from streamelm.methods.registry import METHODS
 from streamelm.options import OPTIONS
-from streamelm.settings import METHOD_SETTINGS, SOLVE_SETTINGS, method_settings
+from streamelm.settings import SOLVE_SETTINGS
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
-_BRIEF = (
-    "row_shape",
-    *(set(OPTIONS) - {"scale", "activation", "C", "eta"}),
-    "seed",
-)  # left to `info`
+if TYPE_CHECKING:
+    from streamelm.data.dataset import Dataset
+    from streamelm.engine.engine import Engine
+    from streamelm.model.state import FitState
+
+_LEFT_TO_INFO = ("row_shape", "seed", *(set(OPTIONS) - {"scale", "activation", "C", "eta"}))
 
 
-def _checkpoint_folder(output: Any, chosen: dict[str, Any]) -> str | None:
-    if chosen.get("no_checkpoint"):
-        return None
-    if chosen.get("checkpoint") or not output.is_remote:
-        return chosen.get("checkpoint") or f"{output.location}.checkpoint"
-    from streamelm.io.locations import stem
-
-    return f"{stem(output.location)}.checkpoint"
-
-
-def _make_model(
-    started: float, inputs: Iterable[str], chosen: dict[str, Any], make: Callable[[Any], Any]
+def _write_model(
+    make: "Callable[[Engine], FitState]",
+    chosen: options.Chosen,
+    started: float,
+    models: Sequence[str],
+    data: "Dataset | None" = None,
 ) -> None:
-    """Write the model solved from `make(engine)`, and print its summary."""
-    from streamelm.io.outputs import Output
-    from streamelm.jobs import fitting
-    from streamelm.model_file import write_model
+    """Write the model that is solved from what `make` gives, and print its summary."""
+    from streamelm.data.files import Folder
+    from streamelm.data.locations import Location
+    from streamelm.data.writers.outputs import Output
+    from streamelm.jobs.fit import solve
+    from streamelm.model.file import write_model
 
+    inputs = [*(Folder(Location.parse(path)) for path in models), *([data] if data else [])]
     output = Output(chosen["output"], chosen["force"], inputs)
-    with options.engine(chosen, _checkpoint_folder(output, chosen)) as engine:
-        model = fitting.solve(make(engine))
+    checkpoint = None
+    if data and not chosen["no_checkpoint"]:
+        beside = output.location.stem if output.location.is_url else output.location.path
+        checkpoint = chosen["checkpoint"] or f"{beside}.checkpoint"
+    with options.engine(chosen, checkpoint) as engine:
+        model = solve(make(engine))
         with output.file() as file:
             write_model(model, file)
-    run = {"passes": engine.passes, "seconds": time.perf_counter() - started, "model": output.name}
-    show(model.summary() | run, chosen["as_json"], _BRIEF)
+    run = {
+        "passes": engine.n_passes,
+        "seconds": time.perf_counter() - started,
+        "model": output.name,
+    }
+    show(model.summary(for_command_line) | run, chosen["as_json"], _LEFT_TO_INFO)
 
 
 _checkpoints = options.together(
     click.option("--checkpoint", metavar="FOLDER", help="Default: the model's path + .checkpoint."),
     click.option("--no-checkpoint", is_flag=True, help="Write no checkpoints."),
 )
+_METHODS = "\b\nMethods:\n" + "\n".join(
+    f"  {name:<15} {entry.summary}" for name, entry in METHODS.items()
+)
 
 
-@click.command()
+@click.command(epilog=_METHODS)
 @options.data
 @click.option(
     "--method",
-    type=click.Choice(list(METHOD_SETTINGS), case_sensitive=False),
-    help="Default: selm.",
+    type=click.Choice(METHODS.keys(), case_sensitive=False),
+    metavar="NAME",
+    help="One of the methods below. Default: selm.",
 )
 @options.method_settings
 @click.option(
@@ -73,38 +85,29 @@ _checkpoints = options.together(
 @options.running
 @_checkpoints
 @click.option("--dry-run", is_flag=True, help="Print the plan and read no rows.")
-def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **chosen: Any) -> None:
+def fit(
+    paths: tuple[str, ...],
+    method: str | None,
+    encoder_from: str | None,
+    reducer: str | None,
+    **chosen: Any,
+) -> None:
     """Fit a model to DATA."""
-    started, changes = time.perf_counter(), options.given(chosen, options.METHOD_NAMES)
-    if not encoder_from:
-        method = method or "selm"
-        settings = method_settings(method, changes)
-    from streamelm.io.locations import stem
-    from streamelm.jobs import fitting
-    from streamelm.methods.table import METHODS
-    from streamelm.model_file import read_model
+    started = time.perf_counter()
+    from streamelm.data.locations import Location
+    from streamelm.jobs.fit import FitJob, load_model
 
-    if encoder_from:
-        like = fitting.same_method(read_model(encoder_from).tally, method)
-        like = fitting.with_settings(like, changes)
-        method, settings = like.method, like.settings
-    fitter = METHODS[str(method)](settings)
-    reducer = read_model(chosen["reducer"]) if chosen["reducer"] else None
-    front = like if encoder_from else reducer.tally if reducer else None
-    source = options.source(data, chosen, front and front.input_layout)
+    fronts = [load_model(path) if path else None for path in (encoder_from, reducer)]
+    job = FitJob.of(method, options.given(chosen, options.METHOD_NAMES), *fronts)
+    data = options.dataset(paths, chosen, job.schema)
     if chosen["dry_run"]:
         with options.engine(chosen) as engine:
-            return show(fitting.dry_run(fitter, source, engine), chosen["as_json"])
-
-    def make(engine: Any) -> Any:
-        if encoder_from:
-            return fitting.drift_noted(fitting.fit_like(like, source, engine))
-        return fitting.fit(fitter, source, engine, reducer)
-
-    named = data[0] if os.path.exists(data[0]) else source.locations[0]
-    chosen["output"] = chosen["output"] or f"{stem(named)}.{method}.npz"
-    inputs = [*source.locations, *filter(None, [encoder_from, chosen["reducer"]])]
-    return _make_model(started, inputs, chosen, make)
+            show(job.dry_run(data, engine), chosen["as_json"])
+        return
+    named = Location.parse(paths[0]) if os.path.exists(paths[0]) else data.locations()[0]
+    chosen["output"] = chosen["output"] or f"{named.stem}.{job.method.name}.npz"
+    models = [path for path in (encoder_from, reducer) if path]
+    _write_model(lambda engine: job.run(data, engine), chosen, started, models, data)
 
 
 @click.command()
@@ -115,50 +118,64 @@ def fit(data: tuple[str, ...], method: str | None, encoder_from: str | None, **c
 @options.missing
 @options.running
 @_checkpoints
-def update(model: str, data: tuple[str, ...], **chosen: Any) -> None:
-    """Add the rows of DATA to MODEL."""
+def update(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
+    """Add to MODEL the rows of DATA that it does not hold yet."""
     started = time.perf_counter()
-    from streamelm.jobs import fitting
-    from streamelm.model_file import read_model
+    from streamelm.jobs.fit import load_model
+    from streamelm.jobs.update import update
 
-    tally = read_model(model).tally
-    source = options.source(data, chosen, tally.input_layout)
-    inputs = [model, *source.locations]
-    _make_model(
-        started,
-        inputs,
+    state = load_model(model)
+    data = options.dataset(paths, chosen, state.schema)
+    _write_model(
+        lambda engine: update(state, data, engine, chosen["missing"]),
         chosen,
-        lambda engine: fitting.update(tally, source, engine, chosen["missing"]),
+        started,
+        [model],
+        data,
     )
+
+
+def _loaded(paths: Sequence[str], engine: "Engine") -> "Iterator[tuple[str, FitState]]":
+    """One at a time, once it is clear that the budget holds a total, one more, and a solve."""
+    from streamelm.data.locations import Location
+    from streamelm.jobs.fit import load_model
+
+    for path in paths:
+        location = Location.parse(path)
+        if os.path.isfile(location.path):
+            engine.hold("models", 5 * os.path.getsize(location.path))
+        yield location.name, load_model(path)
 
 
 @click.command()
 @click.argument("models", nargs=-1, required=True)
 @options.output("The joined model.")
+@options.memory
 @options.as_json
 def merge(models: tuple[str, ...], **chosen: Any) -> None:
-    """Join MODELS that share an encoder."""
+    """Join MODELS of different rows that share their encoder, or have none."""
     started = time.perf_counter()
-    from streamelm.jobs import fitting
-    from streamelm.model_file import read_model
+    from streamelm.jobs.merge import merge
 
-    named = ((path, read_model(path).tally) for path in models)
-    _make_model(started, models, chosen | {"no_checkpoint": True}, lambda _: fitting.merge(named))
+    _write_model(lambda engine: merge(_loaded(models, engine)), chosen, started, models)
 
 
 @click.command()
 @options.model
 @options.solve_settings
 @options.output("The new model.")
+@options.memory
 @options.as_json
 def refit(model: str, **chosen: Any) -> None:
     """Solve MODEL again from its stored sums, reading no data."""
     started = time.perf_counter()
-    from streamelm.jobs import fitting
-    from streamelm.model_file import read_model
+    from streamelm.jobs.fit import with_settings
 
-    tally = fitting.with_settings(read_model(model).tally, options.given(chosen, SOLVE_SETTINGS))
-    _make_model(started, [model], chosen | {"no_checkpoint": True}, lambda _: tally)
+    def make(engine: "Engine") -> "FitState":
+        ((_, state),) = _loaded([model], engine)
+        return with_settings(state, options.given(chosen, SOLVE_SETTINGS))
+
+    _write_model(make, chosen, started, [model])
 
 
 COMMANDS = [fit, update, merge, refit]

@@ -1,12 +1,18 @@
 """The commands that look at a model or at data."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamelm.errors import for_command_line
 from streamelm_cli import options
 from streamelm_cli.printing import show
+
+if TYPE_CHECKING:
+    from streamelm.data.files import Stored
+    from streamelm.data.schema import Schema
+    from streamelm.quality.report import Report
 
 
 @click.command()
@@ -15,19 +21,20 @@ from streamelm_cli.printing import show
 @options.as_json
 def info(paths: tuple[str, ...], **chosen: Any) -> None:
     """Describe a model, or what streamelm sees in DATA."""
-    from streamelm.jobs.describing import describe_data
-    from streamelm.model_file import is_model, read_model
+    from streamelm.jobs.describe import describe_data
+    from streamelm.model.file import is_model
 
     if len(paths) == 1 and is_model(paths[0]):
-        from streamelm.quality.measures import by_size
+        from streamelm.jobs.fit import load_model
+        from streamelm.quality.metrics import by_size
 
-        model = read_model(paths[0])
-        show(model.summary() | {"by_size": by_size(model)}, chosen["as_json"])
+        model = load_model(paths[0])
+        show(model.summary(for_command_line) | {"by_size": by_size(model)}, chosen["as_json"])
     else:
-        show(describe_data(options.source(paths, chosen)), chosen["as_json"])
+        show(describe_data(options.dataset(paths, chosen)), chosen["as_json"])
 
 
-def _numbers(text: str) -> list[Any]:
+def _numbers(text: str) -> list[int | float | str]:
     return [options.number_or_word(word) for word in text.split(",")]
 
 
@@ -45,7 +52,7 @@ _assessing = options.together(
     ),
     click.option("--report", metavar="OUT.html", help="Write a page of figures."),
     click.option(
-        "--picture-shape", type=_sizes, metavar="H,W[,3]", help="Show flat rows as pictures."
+        "--picture-shape", type=_sizes, metavar="H,W[,3]", help="Show flat rows as images."
     ),
     options.force,
     options.reading,
@@ -53,10 +60,12 @@ _assessing = options.together(
 )
 
 
-def _report(chosen: dict[str, Any], *inputs: str) -> Any:
-    from streamelm.io.outputs import Output
+def _report(chosen: options.Chosen, schema: "Schema", *inputs: "Stored") -> "Report | None":
+    from streamelm.quality.report import Report
 
-    return chosen["report"] and Output(chosen["report"], chosen["force"], inputs)
+    return chosen["report"] and Report(
+        chosen["report"], chosen["force"], inputs, schema, chosen["picture_shape"]
+    )
 
 
 @click.command()
@@ -65,26 +74,21 @@ def _report(chosen: dict[str, Any], *inputs: str) -> Any:
 @options.settings(["random_state"])
 @options.missing
 @_assessing
-def evaluate(model: str, data: tuple[str, ...], **chosen: Any) -> None:
+def evaluate(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
     """Measure how much of DATA a model keeps."""
-    from streamelm.jobs.fitting import with_missing
-    from streamelm.model_file import read_model
-    from streamelm.quality import assessing
+    from streamelm.data.files import Folder
+    from streamelm.data.locations import Location
+    from streamelm.jobs.fit import load_model, with_missing
+    from streamelm.quality.evaluation import evaluate
 
-    fitted = with_missing(read_model(model), chosen["missing"])
-    source = options.source(data, chosen, fitted.tally.input_layout)
-    report, seed = _report(chosen, model, *source.locations), chosen["random_state"] or 0
+    fitted = with_missing(load_model(model, only_to_apply=not chosen["report"]), chosen["missing"])
+    data = options.dataset(paths, chosen, fitted.schema)
+    report = _report(chosen, fitted.schema, Folder(Location.parse(model)), data)
     with options.engine(chosen) as engine:
-        result = assessing.evaluate(
-            fitted,
-            source,
-            engine,
-            report,
-            chosen["picture_shape"],
-            nodes=chosen["nodes"],
-            seed=seed,
+        result = evaluate(
+            fitted, data, engine, report, nodes=chosen["nodes"], seed=chosen["random_state"] or 0
         )
-    show(result | {"report": chosen["report"]}, chosen["as_json"])
+    show(result | {"report": report and report.output.name}, chosen["as_json"])
 
 
 _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
@@ -112,34 +116,27 @@ _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
 @click.option("--test-labels", metavar="NAME|PATH", help="Default: the name given to --labels.")
 @options.settings(_SHARED)
 @_assessing
-def compare(data: tuple[str, ...], methods: str, sizes: list[Any] | None, **chosen: Any) -> None:
+def compare(paths: tuple[str, ...], methods: str, sizes: list[Any] | None, **chosen: Any) -> None:
     """Try several methods, sizes and seeds on DATA."""
-    from streamelm.quality import assessing
+    from streamelm.quality.comparison import Trials, compare
 
-    source, test = options.source(data, chosen), None
+    data = options.dataset(paths, chosen)
+    test = None
     if chosen["test"]:
         is_name = chosen["labels"] and not os.path.exists(chosen["labels"])
         labels = chosen["test_labels"] or (chosen["labels"] if is_name else None)
-        test = options.source(chosen["test"], chosen | {"labels": labels}, source.layout)
-    report = _report(chosen, *source.locations, *(test.locations if test else ()))
-    names = [name.strip().lower() for name in methods.split(",")]
-    trials = {
-        "names": names,
-        "sizes": sizes,
-        "seeds": chosen["seeds"],
-        "nodes": chosen["nodes"],
-        "test": test,
-    }
+        test = options.dataset(chosen["test"], chosen | {"labels": labels}, data.schema)
+    trials = Trials(
+        names=[name.strip().lower() for name in methods.split(",")],
+        sizes=sizes,
+        seeds=chosen["seeds"],
+        nodes=chosen["nodes"],
+        given=options.given(chosen, _SHARED),
+    )
+    report = _report(chosen, data.schema, data, test or data)
     with options.engine(chosen) as engine:
-        rows = assessing.compare(
-            source,
-            engine,
-            report,
-            chosen["picture_shape"],
-            **trials,
-            given=options.given(chosen, _SHARED),
-        )
-    show({"results": rows, "report": chosen["report"]}, chosen["as_json"])
+        rows = compare(data, test, engine, trials, report)
+    show({"results": rows, "report": report and report.output.name}, chosen["as_json"])
 
 
 COMMANDS = [info, evaluate, compare]

@@ -1,6 +1,7 @@
 """The `streamelm` command. The library is imported inside each command, so `--help` is quick."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -9,13 +10,13 @@ from typing import Any
 
 import click
 
-from streamelm.errors import StreamelmError, UsageError, without_credentials
+from streamelm.errors import StreamelmError, UsageError, for_command_line, reason
 from streamelm_cli import applying, demo, fitting, inspecting
 
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(without_credentials(record.getMessage()), err=True)
+        click.echo(record.getMessage(), err=True)
 
 
 class _Commands(click.Group):
@@ -39,10 +40,10 @@ class _Commands(click.Group):
 
 def _sentence(error: Exception) -> str:
     if isinstance(error, StreamelmError):
-        return str(error)
+        return for_command_line(error.args[0])
     if isinstance(error, MemoryError):
         return "The machine ran out of memory; set a lower --memory, or lower --L."
-    cause = without_credentials(" ".join(f"{type(error).__name__}: {error}".split()))
+    cause = f"{type(error).__name__}: {reason(error)}"
     return f"The run failed ({cause}); set STREAMELM_TRACEBACK=1 to see where."
 
 
@@ -58,6 +59,9 @@ for module in (fitting, applying, inspecting, demo):
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # a pipe on Windows has no β
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     logger = logging.getLogger("streamelm")
     logger.addHandler(_ToStderr())
     logger.setLevel(logging.INFO)

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from streamelm.errors import without_credentials
 from streamelm.quality import tables
 
 
@@ -20,8 +19,6 @@ def _echo_aligned(lines: Sequence[Sequence[str]]) -> None:
 
 
 def show(result: dict[str, Any], as_json: bool, hidden: Sequence[str] = ()) -> None:
-    for name in result.keys() & {"model", "output", "data", "report"}:
-        result[name] = result[name] and without_credentials(result[name])
     if as_json:
         click.echo(json.dumps(result))
         return

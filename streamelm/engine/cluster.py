@@ -1,40 +1,44 @@
-"""Run a pass on a dask.distributed cluster."""
+"""The executor for a dask.distributed cluster."""
 
 import dataclasses
-import itertools
+import glob
+import importlib.metadata
 import logging
 import os
 import sys
 import threading
 import time
 import warnings
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from functools import cache
-from typing import Any
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
-from streamelm.engine.local import Deliver
+from streamelm.data.locations import Location, is_url
+from streamelm.engine.executors import Round, Submit
 from streamelm.engine.machine import allowed_memory, parse_memory
-from streamelm.engine.plan import Capacity, Plan
-from streamelm.engine.sums import Sums, merged
+from streamelm.engine.plan import Capacity
+from streamelm.engine.sums import merged
 from streamelm.engine.tasks import Task, Tick
-from streamelm.errors import MissingFileError, StreamelmError
-from streamelm.io.locations import is_url, reason
-from streamelm.io.source import Elsewhere, Source
+from streamelm.errors import MissingFileError, StreamelmError, reason, require
+from streamelm.matrices import Matrix
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 CONNECT_SECONDS = 5
 FIRST_WORKER_SECONDS = 5
 WORKERLESS_SECONDS = 20  # in mid-run, where a lost worker may be restarting
 PARTITION_SECONDS = 4.0  # longer than on one machine, since each result crosses the network
 SENT_PARTITION_BYTES = 128 << 20
-GROUPS_IN_FLIGHT = 3
+ROUNDS_IN_FLIGHT = 3
 FAN_IN = 4
 
 logger = logging.getLogger("streamelm")
 
 
-def callers_client() -> Any:
+def callers_client() -> "Client | None":
     """The caller's Client, if there is one. Inside a worker's task there is none to use."""
     if "distributed" not in sys.modules:
         return None
@@ -50,30 +54,23 @@ def callers_client() -> Any:
     return None
 
 
-def connect(scheduler: str) -> Any:
-    try:
-        import distributed
-    except ImportError:
-        raise StreamelmError(
-            'A cluster needs dask.distributed: pip install "streamelm[cluster]".'
-        ) from None
+def connect(scheduler: str) -> "Client":
+    distributed = require("distributed", "cluster", "A cluster")
     is_file = not is_url(scheduler) and (os.path.exists(scheduler) or ":" not in scheduler)
     if is_file and not os.path.isfile(scheduler):
         raise MissingFileError(f"The scheduler file {scheduler} does not exist.")
+    name = Location.parse(scheduler)
     place = {"scheduler_file" if is_file else "address": scheduler}
     try:
         return distributed.Client(**place, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError, KeyError) as error:
         raise StreamelmError(
-            f"The scheduler at {scheduler} cannot be reached ({reason(error)}); check that it is "
-            "running."
+            f"The scheduler at {name} cannot be reached ({reason(error)}); check that it is running."
         ) from None
 
 
 @cache
 def _version() -> str:
-    import importlib.metadata
-
     return importlib.metadata.version("streamelm")
 
 
@@ -83,19 +80,30 @@ def _slots(count: int) -> threading.Semaphore:
     return threading.Semaphore(count)
 
 
-def _fold(task: Any, version: str, slots: int, rows: range, sent: Any = None) -> Sums:
+def _check_visible(task: Task, rows: range) -> None:
+    sink = getattr(task, "sink", None)
+    places = [*task.data.locate(rows.start)[0].locations(), *([sink.shared_at] if sink else [])]
+    for place in places:
+        if not (place.is_url or os.path.exists(place.path) or glob.has_magic(place.path)):
+            raise StreamelmError(
+                f"A worker cannot see {place}; it must be on storage that all workers share."
+            )
+
+
+def _fold(task: Task, version: str, slots: int, rows: range, sent: "Matrix | None") -> Any:
     if version != _version():
         raise StreamelmError(
             f"A worker has streamelm {_version()}, not {version}; install the same."
         )
+    _check_visible(task, rows)
     if sent is not None:
-        task = dataclasses.replace(task, source=task.source.holding(sent, rows.start))
+        task = dataclasses.replace(task, data=task.data.shipped(sent, rows.start))
     with _slots(slots):
         return task(rows, lambda _: None)
 
 
 class Cluster:
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: "Client") -> None:
         self.client = client
 
     def _is_growing(self) -> bool:
@@ -112,8 +120,6 @@ class Cluster:
 
     def capacity(self, memory: str | int | None) -> Capacity:
         """Sized by the smallest worker, once all have shown the same streamelm."""
-        import importlib.metadata
-
         self._wait_for_workers(FIRST_WORKER_SECONDS)
         versions = self.client.run(importlib.metadata.version, "streamelm", on_error="return")
         for address, version in versions.items():
@@ -140,81 +146,89 @@ class Cluster:
         """The least that `function` gives on any worker."""
         return min(self.client.run(function).values())
 
-    def _submit(
-        self, shared: Any, source: Source, plan: Plan, group: list[tuple[str, range]], rank: int
-    ) -> Any:
-        """One task for each (worker, partition) of `group`, and the tree that merges their sums."""
-        options = {"pure": False, "priority": -rank}
-        folds = []
-        for worker, rows in group:
-            # Left alone, dask piles the tasks on whichever worker holds the encoder.
-            place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-            sent = None
-            if not source.is_shared:
-                sent = source.lazy_rows(rows.start, rows.stop)
-                if hasattr(sent, "dask"):
-                    sent, place = self.client.compute(sent, priority=-rank), {}
-            arguments = shared, _version(), plan.tasks, rows, sent
-            folds.append(self.client.submit(_fold, *arguments, **options, **place))
-        level = folds
-        while len(level) > 1:
-            level = [
-                self.client.submit(merged, *level[i : i + FAN_IN], **options)
-                for i in range(0, len(level), FAN_IN)
-            ]
-        return level[0], {fold: len(rows) for fold, (_, rows) in zip(folds, group, strict=True)}
+    def cores(self) -> list[str]:
+        """A worker's address for each thread that is there now."""
+        threads = self.client.nthreads() or {"": 1}
+        return [worker for worker, count in threads.items() for _ in range(count)]
 
-    def run(self, task: Task, plan: Plan, deliver: Deliver, tick: Tick) -> None:
-        """Groups of partitions, one for each core, are merged on the workers and added up here.
+    @contextmanager
+    def executor(self, task: Task, slots: int, tick: Tick, *, merges: bool) -> Iterator[Submit]:
+        """With `merges`, a round has a partition for each core, and the workers merge their sums.
 
-        A lost worker therefore costs only the groups in flight, and the graph stays small.
+        A lost worker therefore costs only the rounds in flight, and the graph stays small.
         """
         import dask
 
-        source, waiting = task.source, iter(plan.partitions)
-        if not source.is_shared:
-            task = dataclasses.replace(task, source=Elsewhere(source))
-        flying: deque[tuple[range, Any]] = deque()
-        unfinished: dict[Any, int] = {}
+        client, source = self.client, task.data.source
+        if not source.storage.is_shared:
+            task = dataclasses.replace(task, data=task.data.shipped())
+        lazy = source.lazy()
+        unfinished: dict[Future, int] = {}
+        roots: set[Future] = set()
+
+        def fold(worker: str, rows: range) -> "Future":
+            # Left alone, dask piles the tasks on whichever worker holds the encoder.
+            place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            sent = None
+            if lazy is not None:
+                sent = client.compute(lazy[rows.start : rows.stop], priority=-rows.start)
+                place = {}
+            elif not source.storage.is_shared:
+                sent = source.read(rows.start, rows.stop)
+            arguments = shared, _version(), slots, rows, sent
+            future = client.submit(_fold, *arguments, pure=False, priority=-rows.start, **place)
+            unfinished[future] = len(rows)
+            return future
+
+        def result(root: "Future") -> Any:
+            total = self._wait_for(root, unfinished, tick)
+            roots.discard(root)  # a future that is held keeps its sums on the worker
+            return total
+
+        def submit(waiting: Iterator[range]) -> Round | None:
+            cores = self.cores()
+            cores = cores if merges else [cores[len(roots) % len(cores)]]
+            group = list(zip(cores, waiting, strict=False))
+            if not group:
+                return None
+            rows = range(group[0][1].start, group[-1][1].stop)
+            level = [fold(*pair) for pair in group]
+            while len(level) > 1:
+                level = [
+                    client.submit(merged, *level[i : i + FAN_IN], pure=False, priority=-rows.start)
+                    for i in range(0, len(level), FAN_IN)
+                ]
+            roots.add(level[0])
+            return Round(rows, partial(result, level[0]))
+
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # As a node of the graph, unlike scattered data, it outlives the worker that holds it.
-            shared = self.client.compute(dask.delayed(task, traverse=False, pure=False))
+            shared = client.compute(dask.delayed(task, traverse=False, pure=False))
             try:
-                for rank in itertools.count():
-                    threads = self.client.nthreads() or {"": 1}
-                    cores = [worker for worker, count in threads.items() for _ in range(count)]
-                    if group := list(zip(cores, waiting, strict=False)):
-                        root, folds = self._submit(shared, source, plan, group, rank)
-                        flying.append((range(group[0][1].start, group[-1][1].stop), root))
-                        unfinished |= folds
-                        del root, folds  # a future that is held keeps its sums on the worker
-                    if not flying:
-                        return
-                    if not group or len(flying) == GROUPS_IN_FLIGHT:
-                        deliver(flying[0][0], self._result(flying[0][1], unfinished, tick))
-                        flying.popleft()
+                yield submit
             finally:
-                if flying and self.client.status == "running":
-                    self.client.cancel([*unfinished, *(root for _, root in flying)])
+                if roots and client.status == "running":
+                    client.cancel([*unfinished, *roots])
 
-    def _result(self, root: Any, unfinished: dict[Any, int], tick: Tick) -> Sums:
+    def _wait_for(self, root: "Future", unfinished: "dict[Future, int]", tick: Tick) -> Any:
         """Wait for `root`, and report each partition that ends meanwhile."""
         from distributed import KilledWorker
 
         try:
-            while not root.done():
+            while True:
+                for future in [future for future in unfinished if future.done()]:
+                    tick(unfinished.pop(future))
+                if root.done():
+                    return root.result()
                 try:
                     root.exception(timeout=0.25)
                 except TimeoutError:
                     self._wait_for_workers(WORKERLESS_SECONDS)
-                for future in [future for future in unfinished if future.done()]:
-                    tick(unfinished.pop(future))
-            return root.result()
         except KilledWorker:
             raise StreamelmError(
                 "Several workers died on the same rows, most likely for lack of memory; give them "
-                "more, or lower --memory."
+                "more, or lower `--memory`."
             ) from None
         except ImportError as error:
             raise StreamelmError(f"A worker lacks a package ({error}); install it there.") from None

@@ -1,56 +1,54 @@
 """The engine: sum a step over the rows, or map a step over the rows into a sink."""
 
-import dataclasses
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from streamelm.compute import cuda
-from streamelm.compute.choice import ArithmeticChoice
-from streamelm.compute.threads import blas_threads
-from streamelm.engine import cluster, sampling
-from streamelm.engine.checkpoint import Checkpoints, PassCheckpoint, digest
-from streamelm.engine.local import Deliver, run_locally
+from streamelm.backends import cuda
+from streamelm.backends.choice import BackendChoice
+from streamelm.backends.threads import blas_threads
+from streamelm.data.dataset import Dataset
+from streamelm.data.locations import is_url
+from streamelm.data.steps import Batch, Step
+from streamelm.data.writers.sinks import Sink
+from streamelm.engine import cluster, executors, sampling
+from streamelm.engine.checkpoint import Checkpoints, PassCheckpoint
 from streamelm.engine.machine import local_capacity
-from streamelm.engine.plan import Capacity, Cost, OverBudgetError, Plan, is_small, make_plan
+from streamelm.engine.plan import (
+    Capacity,
+    Cost,
+    OverBudgetError,
+    Plan,
+    is_small,
+    make_plan,
+    over_budget,
+)
 from streamelm.engine.progress import progress_bar
-from streamelm.engine.reading import Batch, checked, read_blocks
-from streamelm.engine.sums import Sums, add_into
-from streamelm.engine.tasks import MapStep, MapTask, SumStep, SumTask, Task, Tick
+from streamelm.engine.sums import S
+from streamelm.engine.tasks import Chunks, MapStep, MapTask, PassSums, SumStep, SumTask, Task
 from streamelm.errors import StreamelmError, UsageError
-from streamelm.io.locations import is_url
-from streamelm.io.sinks import Sink
-from streamelm.io.source import Source, joined
-from streamelm.settings import RunSettings
+from streamelm.records import digest
+from streamelm.settings import RunSettings, checked
 
 CUDA_BASE_BYTES = 1500 << 20  # the host memory of a process with a CUDA context
 
 logger = logging.getLogger("streamelm")
 
 
-def _version(source: Source) -> list[Any]:
-    """All that decides which values a pass sees."""
-    version = [
-        source.inventory().version,
-        source.layout,
-        source.drops_rows,
-        source.split,
-        source.identity,
-    ]
-    return [*version, source.labels and (source.labels.names, *_version(source.labels.source))]
-
-
 class Engine:
     """Runs the passes of one job. Leaving its `with` block well removes the job's checkpoints."""
 
     def __init__(self, settings: RunSettings) -> None:
-        self.settings = RunSettings.of(settings)
-        self.passes = 0
+        self.settings = checked(RunSettings, settings)
+        self.n_passes = 0
+        self._held: dict[str, int] = {}
         folder = settings.checkpoint
         if is_url(folder):
             raise UsageError("Checkpoints go in a folder on this machine, not at a URL.")
@@ -61,7 +59,7 @@ class Engine:
         self._exits.enter_context(blas_threads(self.cores))  # for the solves
         return self
 
-    def __exit__(self, error: Any, *_: Any) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self._exits.close()
         if error is None and self._checkpoints:
             self._checkpoints.remove()
@@ -75,10 +73,17 @@ class Engine:
         """Of this machine, for the work between passes."""
         return self._local.cores
 
+    def hold(self, purpose: str, size: int) -> None:
+        """Set aside memory that the job takes beside its passes, or refuse if there is none."""
+        self._held[purpose] = size
+        needed = self._local.base_bytes + sum(self._held.values())
+        if needed > self._local.memory and self._cluster is None:
+            raise over_budget(needed, self._local.memory)
+
     @cached_property
     def _cluster(self) -> tuple[cluster.Cluster, Capacity] | None:
         if hasattr(self.settings.scheduler, "submit"):
-            client: Any = self.settings.scheduler
+            client = self.settings.scheduler
         elif self.settings.scheduler:
             client = cluster.connect(str(self.settings.scheduler))
             self._exits.callback(client.close)
@@ -87,124 +92,142 @@ class Engine:
         workers = cluster.Cluster(client)
         return workers, workers.capacity(self.settings.memory)
 
-    def _workers_for(self, source: Source, sink: Sink | None) -> tuple[Any, Capacity]:
+    def _workers_for(
+        self, data: Dataset, sink: Sink | None
+    ) -> tuple[cluster.Cluster | None, Capacity]:
         """The cluster, unless the rows start or end in this process's memory."""
-        if source.is_in_memory or (sink and not sink.locations) or self._cluster is None:
-            return None, self._local
+        storage = data.source.storage
+        if storage.is_in_memory or (sink and sink.is_in_memory) or self._cluster is None:
+            return None, replace(
+                self._local, base_bytes=self._local.base_bytes + sum(self._held.values())
+            )
         workers, capacity = self._cluster
-        if not source.is_shared:
-            most = cluster.SENT_PARTITION_BYTES
-            capacity = dataclasses.replace(capacity, most_partition_bytes=most)
+        if not storage.is_shared:
+            capacity = replace(capacity, most_partition_bytes=cluster.SENT_PARTITION_BYTES)
         return workers, capacity
 
     def plan(
-        self, source: Source, cost: Cost, *, sink: Sink | None = None, precision: str | None = None
+        self, data: Dataset, cost: Cost, *, sink: Sink | None = None, precision: str | None = None
     ) -> Plan:
         """Reads nothing, and refuses a job that cannot fit."""
-        workers, capacity = self._workers_for(source, sink)
+        workers, capacity = self._workers_for(data, sink)
         if self.settings.device == "cuda" and cost.needs_kernels:
-            if source.is_sparse:
+            if data.format.is_sparse:
                 raise UsageError(
-                    "Sparse rows have kernels for the CPU only; leave out --device cuda."
+                    "Sparse rows have kernels for the CPU only; leave out `--device cuda`."
                 )
             free = workers.least(cuda.free_bytes) if workers else cuda.free_bytes()
-            capacity = dataclasses.replace(
+            capacity = replace(
                 capacity, device_memory=0.9 * free, block_scale=8, base_bytes=CUDA_BASE_BYTES
             )
-        if is_small(source, cost) and source.rows * source.row_bytes < 1 << 22:
-            capacity = dataclasses.replace(capacity, cores=1, machines=1)
+        if is_small(data, cost) and data.n_rows * data.source.row_bytes < 1 << 22:
+            capacity = replace(capacity, cores=1, machines=1)
         itemsize = 8 if (precision or self.settings.precision) == "double" else 4
-        align = sink.chunk_rows if sink else None
-        return make_plan(source, cost, capacity, align=align, itemsize=itemsize)
+        align = sink.result.chunk_rows if sink else None
+        return make_plan(data, cost, capacity, align=align, itemsize=itemsize)
 
-    def _choice(self, source: Source, cost: Cost, plan: Plan, precision: str) -> ArithmeticChoice:
-        device = self.settings.device if cost.needs_kernels else "cpu"
-        in_numpy = is_small(source, cost) or not cost.needs_kernels
-        return ArithmeticChoice(
-            precision, plan.threads, in_numpy, source.is_sparse, device, plan.block_rows
-        )
-
-    def fits(self, source: Source, cost: Cost) -> bool:
+    def fits(self, data: Dataset, cost: Cost) -> bool:
         try:
-            return bool(self.plan(source, cost))
+            return bool(self.plan(data, cost))
         except OverBudgetError:
             return False
+
+    def _choice(self, data: Dataset, cost: Cost, plan: Plan, precision: str) -> BackendChoice:
+        return BackendChoice(
+            precision=precision,
+            threads=plan.threads,
+            in_numpy=is_small(data, cost) or not cost.needs_kernels,
+            is_sparse=data.format.is_sparse,
+            device=self.settings.device if cost.needs_kernels else "cpu",
+            block_rows=plan.block_rows,
+        )
+
+    def is_in_float64(self, data: Dataset, cost: Cost) -> bool:
+        """Whether a pass is so small that it takes double precision unasked."""
+        return is_small(data, cost) and (self.settings.precision, self.settings.device) == (
+            "auto",
+            "cpu",
+        )
 
     def report(self, text: str) -> None:
         """A line of progress from an iterative method."""
         if self.settings.progress:
             logger.info(text)
 
-    def sample(self, source: Source, cost: Cost, seed: int, *, checks: bool = True) -> Batch:
-        """The rows of `sampling.sample_runs`, for a pass that will cost `cost`."""
-        with ThreadPoolExecutor(1) as loader:
-            is_here = self.settings.device == "cpu" and not self._workers_for(source, None)[0]
-            if is_here and cost.needs_kernels and not is_small(source, cost):
-                loader.submit(ArithmeticChoice(self.settings.precision).load_kernels)
+    def sample(self, data: Dataset, cost: Cost, seed: int) -> Batch:
+        """The rows of `sampling.sample_runs` after the steps, for a pass that will cost `cost`."""
+        plan = self.plan(data, cost)
+        storage = data.source.storage
+        threads = sampling.RUNS if storage.is_remote else min(plan.tasks, self.cores)
+        is_here = self.settings.device == "cpu" and not self._workers_for(data, None)[0]
+        with ThreadPoolExecutor(1) as loader, ThreadPoolExecutor(threads) as readers:
+            if is_here and cost.needs_kernels and not is_small(data, cost):
+                loader.submit(BackendChoice(precision=self.settings.precision).load_kernels)
             count = sampling.RUNS
             while True:  # where rows are dropped, it may take more runs to find enough
-                runs = sampling.sample_runs(source, seed, count)
-                taken = self._take(source, self.plan(source, cost), runs, checks)
-                is_all = sum(map(len, runs)) == source.rows
-                if is_all or 4 * len(taken.rows) >= sampling.sample_size(source):
+                runs = sampling.sample_runs(data, seed, count)
+                groups = sampling.groups_to_read(
+                    runs, max(storage.chunk_rows, 4096 if storage.is_in_memory else 1)
+                )
+                read = (readers.map if threads > 1 and len(groups) > 1 else map)(
+                    lambda group: list(sampling.read_runs(data, group, plan.slab_rows)), groups
+                )
+                batches = [batch for group in read for batch in group]
+                is_enough = 4 * sum(len(batch.rows) for batch in batches) >= sampling.sample_size(
+                    data
+                )
+                if is_enough or not data.drops_rows or sum(map(len, runs)) == data.n_rows:
                     break
                 count *= 4
-        if not len(taken.rows):
-            raise StreamelmError(f"Every row of {source.name} has NaN; try --missing mean.")
-        return taken
-
-    def _take(self, source: Source, plan: Plan, runs: list[range], checks: bool) -> Batch:
-        def take(span: range, _: Tick) -> Any:
-            batches = read_blocks(
-                source, span, [r for r in runs if r.start in span], plan.slab_rows
-            )
-            kept = (checked(source, batch) if checks else batch for batch in batches)
-            return [
-                batch._replace(values=batch.values.copy()) for batch in kept
-            ]  # not the whole slab
-
-        spans = sampling.spans_to_read(runs, max(source.chunk_rows, 4096 * source.is_in_memory))
-        tasks = min(len(spans), sampling.RUNS if source.is_remote else min(plan.tasks, self.cores))
-        plan = dataclasses.replace(plan, partitions=spans, tasks=tasks, window=2 * tasks)
-        taken: list[Any] = []
-        run_locally(take, plan, lambda _, batches: taken.extend(batches), lambda _: None)
-        rows, values, labels = (list(parts) for parts in zip(*taken, strict=True))
-        return Batch(
-            np.concatenate(rows), joined(values), joined(labels) if source.labels else None
-        )
+        if not batches:
+            raise no_rows_left(data)
+        return sampling.stack_batches(batches)
 
     def sum(
         self,
-        step: SumStep,
-        source: Source,
+        step: SumStep[S],
+        data: Dataset,
         cost: Cost,
         *,
+        label: str,
         precision: str | None = None,
-        label: str = "Fitting",
-        checks: bool = True,
-    ) -> Sums:
+    ) -> S:
+        sums = self.run_pass(step, data, cost, label=label, precision=precision).sums
+        if sums is None:
+            raise no_rows_left(data)
+        return sums
+
+    def run_pass(
+        self,
+        step: SumStep[S],
+        data: Dataset,
+        cost: Cost,
+        *,
+        label: str,
+        precision: str | None = None,
+        is_hashed: bool = False,
+    ) -> PassSums[S]:
+        """One pass, which goes on from its checkpoint if it has one. `label` says what it is for."""
         precision = precision or self.settings.precision
-        plan = self.plan(source, cost, precision=precision)
-        choice = self._choice(source, cost, plan, precision)
-        task = SumTask(source, choice, plan.block_rows, plan.slab_rows, checks, step)
-        self.passes += 1
-        total: Sums = {}
-        done, checkpoint = 0, None
-        if self._checkpoints:
-            version = _version(source)  # taken before the rows are read
+        plan = self.plan(data, cost, precision=precision)
+        choice = self._choice(data, cost, plan, precision)
+        task = SumTask(
+            data, choice, plan.block_rows, plan.slab_rows, step=step, is_hashed=is_hashed
+        )
+        self.n_passes += 1
+        done, total, checkpoint = 0, None, None
+        if self._checkpoints and (version := self._checkpoints.version(data)):
             checkpoint = PassCheckpoint(
-                self._checkpoints,
-                lambda: digest(version, step, precision),
-                source.rows,
+                self._checkpoints, lambda: digest(version, label, step, precision), data.n_rows
             )
             done, total = checkpoint.load()
         is_whole = True  # false while `total` is between two counts of rows
 
-        def deliver(rows: range, sums: Sums) -> None:
-            nonlocal done, is_whole
+        def deliver(rows: range, sums: PassSums[S]) -> None:
+            nonlocal done, total, is_whole
             is_whole = False
-            add_into(
-                total, sums if total else {k: np.require(v, None, "W") for k, v in sums.items()}
+            total = (
+                total.add(sums) if total else sums.with_arrays(lambda a: np.require(a, None, "W"))
             )
             done, is_whole = rows.stop, True
             if checkpoint:
@@ -214,36 +237,82 @@ class Engine:
             range(max(done, rows.start), rows.stop) for rows in plan.partitions if rows.stop > done
         ]
         try:
-            self._run(task, dataclasses.replace(plan, partitions=left), None, deliver, label)
+            self._run(task, replace(plan, partitions=left), None, deliver, label)
         except BaseException:
-            if checkpoint and is_whole:
+            if checkpoint and total and is_whole:
                 with suppress(Exception):  # the first error is the one to report
                     checkpoint.offer(done, total, is_last_chance=True)
             raise
+        assert total
         return total
 
     def map(
         self,
         step: MapStep,
-        source: Source,
+        data: Dataset,
         sink: Sink,
         *,
-        precision: str,
         label: str,
-        checks: bool = True,
+        precision: str,
+        after: tuple[Step, ...] = (),
     ) -> None:
-        cost = step.cost(source)
-        chunk_bytes = sink.chunk_rows * sink.width * sink.dtype.itemsize
-        cost = dataclasses.replace(cost, task_bytes=cost.task_bytes + 4 * chunk_bytes)
-        plan = self.plan(source, cost, sink=sink, precision=precision)
-        choice = self._choice(source, cost, plan, precision)
-        task = MapTask(source, choice, plan.block_rows, plan.slab_rows, checks, step, sink)
-        self._run(task, plan, sink, lambda *_: None, label)
+        """`after` are further steps, for what `step` gives."""
+        result, cost = sink.result, step.cost(data.format)
+        row_bytes = result.layout.n_features * result.dtype.itemsize
+        is_on_cluster = self._workers_for(data, sink)[0] is not None
+        is_written_here = sink.is_ordered or (is_on_cluster and not sink.shared_at)
+        cost = replace(
+            cost,
+            task_bytes=cost.task_bytes + 4 * result.chunk_rows * row_bytes,
+            returned_row_bytes=row_bytes if is_written_here else 0,
+        )
+        plan = self.plan(data, cost, sink=sink, precision=precision)
+        choice = self._choice(data, cost, plan, precision)
+        own_sink = None if is_written_here else sink
+        task = MapTask(
+            data,
+            choice,
+            plan.block_rows,
+            plan.slab_rows,
+            step=step,
+            after=after,
+            result=result,
+            sink=own_sink,
+        )
 
-    def _run(self, task: Task, plan: Plan, sink: Sink | None, deliver: Deliver, label: str) -> None:
+        def deliver(_: range, chunks: Chunks) -> None:
+            for start, values in chunks.pieces:
+                sink.write(start, values)
+
+        self._run(task, plan, sink, deliver, label, merges=not is_written_here)
+
+    def _run(
+        self,
+        task: Task,
+        plan: Plan,
+        sink: Sink | None,
+        deliver: Callable[[range, Any], None],
+        label: str,
+        *,
+        merges: bool = True,
+    ) -> None:
         if not plan.partitions:
             return
-        workers = self._workers_for(task.source, sink)[0]
-        done = plan.partitions[0].start
-        with progress_bar(label, task.source.rows, done, self.settings.progress) as tick:
-            (workers.run if workers else run_locally)(task, plan, deliver, tick)
+        workers = self._workers_for(task.data, sink)[0]
+        with progress_bar(
+            label, task.data.n_rows, plan.partitions[0].start, self.settings.progress
+        ) as tick:
+            if workers:
+                executor = workers.executor(task, plan.tasks, tick, merges=merges)
+                window = cluster.ROUNDS_IN_FLIGHT if merges else len(workers.cores()) + 1
+            else:
+                executor = executors.threads(task, min(plan.tasks, len(plan.partitions)), tick)
+                window = plan.window
+            with executor as submit:
+                executors.run_in_order(submit, plan.partitions, window, deliver)
+
+
+def no_rows_left(data: Dataset) -> StreamelmError:
+    return StreamelmError(
+        f"No row of {data.name} is left to use; where every row has NaN, try `--missing mean`."
+    )

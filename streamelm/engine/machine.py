@@ -1,5 +1,8 @@
 """What this machine or container allows."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +11,12 @@ import psutil
 from streamelm.engine.plan import Capacity
 from streamelm.errors import UsageError
 
-_CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # control groups v2 and v1
+_CGROUPS = Path("/sys/fs/cgroup")
+# For control groups v2 and v1: the folder, the limit, the usage, and the prefix in memory.stat.
+_CONTAINER_FILES = (
+    ("", "memory.max", "memory.current", ""),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
 
 
 def allowed_cores() -> int:
@@ -18,20 +26,30 @@ def allowed_cores() -> int:
     return cpu_count()
 
 
-def allowed_memory() -> int:
-    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+def _free_in_containers() -> Iterator[int]:
+    """A batch job's limit is on its own group, or on one above it, and others may share it."""
     groups = {""}
-    with suppress(OSError):  # a batch job's limit is on its own group, or on one above it
+    with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             own = Path(line.split(":", 2)[2])
             groups |= {str(path).lstrip("/") for path in (own, *own.parents)}
-    for group in groups:
-        for limit in map(Path, _CONTAINER_LIMITS):
-            with suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(
-                    int(Path("/sys/fs/cgroup", limit.parent, group, limit.name).read_text())
+    for group, (controller, limit, usage, prefix) in itertools.product(groups, _CONTAINER_FILES):
+        folder = _CGROUPS / controller / group
+        with suppress(OSError, ValueError):  # absent, or "max"
+            free = int((folder / limit).read_text())
+            with suppress(OSError):
+                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                cache = sum(
+                    int(stat.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive")
                 )
-    return int(0.9 * min(limits))
+                free -= int((folder / usage).read_text()) - cache  # which gives way when needed
+            yield free
+
+
+def allowed_memory() -> int:
+    """Most of what is free, and of what this process has already."""
+    free = min(psutil.virtual_memory().available, *_free_in_containers(), math.inf)
+    return int(0.9 * (free + psutil.Process().memory_info().rss))
 
 
 def parse_memory(memory: str | int) -> int:
@@ -40,7 +58,7 @@ def parse_memory(memory: str | int) -> int:
     with suppress(ValueError, OverflowError):
         if (count := parse_bytes(memory)) > 0 and any(c.isdigit() for c in str(memory)):
             return count
-    raise UsageError(f"--memory must be a size such as 500MB or 2GB, not {memory!r}.")
+    raise UsageError(f"`--memory` must be a size such as 500MB or 2GB, not {memory!r}.")
 
 
 def local_capacity(workers: int | None, memory: str | int | None) -> Capacity:

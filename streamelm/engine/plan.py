@@ -2,20 +2,23 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from streamelm.data.dataset import Dataset
+from streamelm.data.source import SLABS_AHEAD
+from streamelm.engine.reading import most_values
+from streamelm.engine.sampling import sample_bytes
 from streamelm.errors import StreamelmError
-from streamelm.io.source import Source
 
 BLOCK_ROWS = 1024  # the most that the integer kernels add up in one go
 NARROW_BLOCK_CELLS = 1 << 19
 BLOCK_CELLS = 1 << 25  # wider rows come in smaller blocks
 SLAB_BYTES, REMOTE_SLAB_BYTES = 4 << 20, 16 << 20  # read at once, where chunks are smaller
-SLABS_AHEAD = 2  # read ahead from a remote store
+RETURNED_BYTES = 16 << 20  # of mapped rows, that a task hands back to be written
 BASE_BYTES = 330 << 20  # Python with numba, zarr and SciPy loaded, and a compilation under way
 SMALL_FLOPS = 1e9  # about 20 ms in NumPy
 
-# Rough speeds of one core. They only size the partitions.
+# Rough speeds of one core. They size the partitions, and choose between solvers.
 FLOPS_PER_SECOND = 4e11
 BYTES_PER_SECOND = 1e9
 SHORTEST_PARTITION = 0.2  # seconds
@@ -25,7 +28,7 @@ class OverBudgetError(StreamelmError):
     """No plan fits in the memory allowed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cost:
     """What a step takes."""
 
@@ -35,7 +38,14 @@ class Cost:
     task_bytes: int = 0  # held by each task, such as its copy of the weights
     shared_bytes: int = 0  # held once by each process
     solve_bytes: int = 0  # held beside the total, after the pass
+    returned_row_bytes: int = 0  # of each mapped row, where tasks hand them back
     needs_kernels: bool = True
+
+    @classmethod
+    def of_reading(cls, data: Dataset, **more: int) -> "Cost":
+        """Of a step that only looks at each value, with NumPy."""
+        cells = data.format.cells
+        return cls(flops_per_row=cells, cells_per_row=cells, needs_kernels=False, **more)
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Capacity:
     block_scale: int = 1  # a GPU needs larger blocks to be kept busy
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     block_rows: int
     slab_rows: int
@@ -60,7 +70,7 @@ class Plan:
     tasks: int  # at once on each machine
     threads: int  # inside each task
     window: int  # partitions that may be under way or waiting to be added, on each machine
-    peak_bytes: int
+    peak_bytes: int = 0
 
 
 def format_bytes(count: float) -> str:
@@ -70,98 +80,119 @@ def format_bytes(count: float) -> str:
     return f"{math.ceil(count / 1e8) / 10} GB"
 
 
-def block_rows_for(cost: Cost, scale: int = 1) -> int:
+def over_budget(needed: float, allowed: float) -> OverBudgetError:
+    return OverBudgetError(
+        f"This job needs {format_bytes(needed)} of memory and may use {format_bytes(allowed)}; "
+        "allow that much with `--memory`, or lower `--L`."
+    )
+
+
+def _cells(data: Dataset, cost: Cost) -> int:
+    """With those of rows that are wider as they are read than after their steps."""
+    return cost.cells_per_row + max(rows.cells for rows in data.formats) - data.format.cells
+
+
+def block_rows_for(data: Dataset, cost: Cost, scale: int = 1) -> int:
     """Rounding is done block by block, so this depends on neither the workers nor the budget."""
-    fitting = max(16, BLOCK_CELLS // cost.cells_per_row)
+    fitting = max(16, BLOCK_CELLS // _cells(data, cost))
     # Narrow rows come in longer blocks, or Python's own time for each would be most of it.
-    wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // cost.cells_per_row))
+    wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // _cells(data, cost)))
     return 1 << min(wanted, fitting).bit_length() - 1
 
 
-def is_small(source: Source, cost: Cost) -> bool:
-    as_dense = source.width / source.row_cells
-    return source.rows * (cost.flops_per_row + 100 * cost.cells_per_row) * as_dense < SMALL_FLOPS
+def is_small(data: Dataset, cost: Cost) -> bool:
+    as_dense = data.n_features / data.format.cells
+    return data.n_rows * (cost.flops_per_row + 100 * _cells(data, cost)) * as_dense < SMALL_FLOPS
+
+
+def row_seconds(data: Dataset, cost: Cost) -> float:
+    speed = FLOPS_PER_SECOND / (15 if data.format.is_sparse else 1)
+    return cost.flops_per_row / speed + data.source.row_bytes / BYTES_PER_SECOND
 
 
 def _partitions(
-    source: Source, cost: Cost, capacity: Capacity, tasks: int, align: int
+    data: Dataset, cost: Cost, capacity: Capacity, tasks: int, align: int
 ) -> list[range]:
     """Partitions of equal size, as many for each task, and long beside the cost of their sums."""
-    speed = FLOPS_PER_SECOND / (15 if source.is_sparse else 1)
-    row_seconds = cost.flops_per_row / speed + source.row_bytes / BYTES_PER_SECOND
+    n_rows, row_bytes = data.n_rows, data.source.row_bytes
+    chunk_rows = data.source.storage.chunk_rows
     lanes = tasks * capacity.machines
     # Four for each task even out their speeds, if the sums are small enough for that.
-    seconds = min(capacity.partition_seconds, source.rows * row_seconds / lanes / 4)
-    twice_decoded = source.chunk_rows * source.row_bytes if source.chunk_rows % align else 0
+    seconds = min(capacity.partition_seconds, n_rows * row_seconds(data, cost) / lanes / 4)
+    twice_decoded = chunk_rows * row_bytes if chunk_rows % align else 0
     overhead = (cost.sums_bytes + min(twice_decoded, 64 << 20)) / BYTES_PER_SECOND
     seconds = max(seconds, SHORTEST_PARTITION, 30 * overhead)
-    longest = max(seconds / row_seconds, 2 * source.chunk_rows)
-    longest = min(longest, capacity.most_partition_bytes / source.row_bytes)
-    count = lanes * math.ceil(source.rows / lanes / longest)
-    if source.chunk_rows % align == 0 and source.rows / count >= 4 * source.chunk_rows:
-        align = source.chunk_rows  # no chunk is decoded twice
-    inner = {round(source.rows * i / count / align) * align for i in range(count)}
-    edges = sorted({edge for edge in inner if edge < source.rows} | {source.rows})
-    return [range(start, stop) for start, stop in itertools.pairwise(edges)]
+    longest = max(seconds / row_seconds(data, cost), 2 * chunk_rows)
+    longest = min(longest, capacity.most_partition_bytes / row_bytes)
+    if cost.returned_row_bytes:
+        longest = min(longest, max(RETURNED_BYTES / cost.returned_row_bytes, align))
+    count = lanes * math.ceil(n_rows / lanes / longest)
+    if chunk_rows % align == 0 and n_rows / count >= 4 * chunk_rows:
+        align = chunk_rows  # no chunk is decoded twice
+    inner = {round(n_rows * i / count / align) * align for i in range(count)}
+    edges = sorted({edge for edge in inner if edge < n_rows} | {n_rows})
+    return list(itertools.starmap(range, itertools.pairwise(edges)))
 
 
-def _peak_bytes(
-    source: Source,
-    cost: Cost,
-    tasks: int,
-    sets_of_sums: int,
-    block_rows: int,
-    slab_rows: int,
-    itemsize: int,
-) -> int:
-    block_rows = min(block_rows, source.rows)
+def _peak_bytes(data: Dataset, cost: Cost, plan: Plan, itemsize: int) -> int:
+    source, storage = data.source, data.source.storage
+    block_rows = min(plan.block_rows, data.n_rows)
     # A slab is held compressed, decoded and gathered while the one before it is still in use.
-    slab = max(min(slab_rows, source.rows) * source.row_bytes, source.chunk_bytes)
-    reading = slab * 4 * (1 + SLABS_AHEAD * source.is_remote)
-    block = block_rows * (2 * source.row_bytes + 3 * itemsize * cost.cells_per_row // 2)
-    block += source.is_sparse * (3 * block_rows * source.row_bytes + 120 * source.width)
-    working = tasks * (cost.task_bytes + reading + block)
+    slab = max(min(plan.slab_rows, data.n_rows) * source.row_bytes, storage.chunk_bytes)
+    reading = slab * 4 * (1 + SLABS_AHEAD if storage.is_remote else 1)
+    # A step that changes the rows makes a copy of them, and perhaps a mask.
+    stepped = {rows.bytes for rows in data.formats[1:]} if len(data.steps) > 1 else ()
+    row_bytes = 2 * source.format.bytes + 2 * sum(stepped)
+    block = block_rows * (row_bytes + 3 * itemsize * cost.cells_per_row // 2)
+    if source.format.is_sparse:
+        values = min(most_values(source.format, block_rows), data.n_rows * source.format.cells)
+        block += 24 * values + 120 * source.format.n_features
+    working = plan.tasks * (
+        cost.task_bytes + sum(step.task_bytes for step in data.steps) + reading + block
+    )
+    # With one task and one partition, a single set of sums exists.
+    sets = min(plan.window + 1, len(plan.partitions))
+    results = sets * (cost.sums_bytes + cost.returned_row_bytes * max(map(len, plan.partitions)))
     # The allocator need not give back what the tasks worked in.
-    after = cost.sums_bytes + cost.solve_bytes + min(working, tasks * (64 << 20))
-    return cost.shared_bytes + max(sets_of_sums * cost.sums_bytes + working, after)
+    after = cost.sums_bytes + cost.solve_bytes + min(working, plan.tasks * (64 << 20))
+    sampling = 5 * sample_bytes(data) // 4 + plan.tasks * reading if cost.sums_bytes else 0
+    return storage.held_bytes + cost.shared_bytes + max(sampling, results + working, after)
 
 
 def make_plan(
-    source: Source, cost: Cost, capacity: Capacity, *, align: int | None = None, itemsize: int = 4
+    data: Dataset, cost: Cost, capacity: Capacity, *, align: int | None = None, itemsize: int = 4
 ) -> Plan:
     """The fastest plan that fits. Partitions start at multiples of `align`, or of a block."""
-    block_rows = block_rows_for(cost, capacity.block_scale)
-    slab_bytes = REMOTE_SLAB_BYTES if source.is_remote else SLAB_BYTES
-    whole_chunks = source.slab_rows(slab_bytes)
-    if source.chunk_rows == 1:
-        whole_chunks = max(1, whole_chunks // block_rows) * block_rows
-    most_tasks = min(capacity.cores, math.ceil(source.rows / (align or block_rows)))
+    source = data.source
+    block_rows = block_rows_for(data, cost, capacity.block_scale)
+    slab_rows = source.slab_rows(REMOTE_SLAB_BYTES if source.storage.is_remote else SLAB_BYTES)
+    if source.storage.chunk_rows == 1:
+        slab_rows = max(1, slab_rows // block_rows) * block_rows
     on_device = cost.sums_bytes + 2 * cost.task_bytes + 32 * block_rows * cost.cells_per_row
+    most_tasks = min(capacity.cores, math.ceil(data.n_rows / (align or block_rows)))
     most_tasks = int(min(most_tasks, capacity.device_memory / on_device))
     if not most_tasks:
         raise OverBudgetError(
             f"This job needs {format_bytes(on_device)} on the GPU, which has "
-            f"{format_bytes(capacity.device_memory)} free; lower --L."
+            f"{format_bytes(capacity.device_memory)} free; lower `--L`."
         )
-    slab_rows = whole_chunks
     while True:
         for tasks in range(most_tasks, 0, -1):
-            parts = _partitions(source, cost, capacity, tasks, align or block_rows)
-            # With one task and one partition, a single set of sums exists.
-            choices = [(parts, tasks + 1 + tasks // 4), (parts, tasks)]
-            if tasks == capacity.machines == 1:
-                choices.append(([range(source.rows)], 1))
-            for partitions, window in choices:
-                sets = min(window + 1, len(partitions))
-                peak = capacity.base_bytes + _peak_bytes(
-                    source, cost, tasks, sets, block_rows, slab_rows, itemsize
-                )
-                if peak <= capacity.memory:
-                    threads = max(1, capacity.cores // tasks)
-                    return Plan(block_rows, slab_rows, partitions, tasks, threads, window, peak)
-        if slab_rows <= block_rows:
-            raise OverBudgetError(
-                f"This job needs {format_bytes(peak)} of memory and may use "
-                f"{format_bytes(capacity.memory)}; allow that much with --memory, or lower --L."
+            roomy = Plan(
+                block_rows=block_rows,
+                slab_rows=slab_rows,
+                partitions=_partitions(data, cost, capacity, tasks, align or block_rows),
+                tasks=tasks,
+                threads=max(1, capacity.cores // tasks),
+                window=tasks + 1 + tasks // 4 if tasks > 1 else 1,
             )
+            plans = [roomy, replace(roomy, window=tasks)]
+            if tasks == capacity.machines == 1 and not cost.returned_row_bytes:
+                plans.append(replace(roomy, partitions=[range(data.n_rows)]))
+            for plan in plans:
+                peak = capacity.base_bytes + _peak_bytes(data, cost, plan, itemsize)
+                if peak <= capacity.memory:
+                    return replace(plan, peak_bytes=peak)
+        if slab_rows <= block_rows:
+            raise over_budget(peak, capacity.memory)
         slab_rows = max(block_rows, -(-slab_rows // 2))  # chunks are then decoded more than once

@@ -1,35 +1,62 @@
-"""Sums: the named arrays that a pass adds up, and the one way to join them."""
+"""Sums: what a pass adds up. Each kind is a typed value that knows how to add another."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-Sums = dict[str, np.ndarray]
+from streamelm.records import Record, fields_of
 
 
-def add_into(total: Sums, more: Sums) -> Sums:
-    """Join `more` into `total`, which takes over the arrays that it lacks.
+@dataclass(eq=False)
+class Sums(Record):
+    """By default every field adds. A subclass names its `kind`, by which files know it."""
 
-    Arrays add up, except that those named min_… and max_… keep their extremes, and of two named
-    top_… the one with the larger first element stays. Those named stack_… are rows that are kept.
-    """
-    for name, array in more.items():
-        if name not in total:
-            total[name] = array
-        elif name.startswith("min_"):
-            np.minimum(total[name], array, out=total[name])
-        elif name.startswith("max_"):
-            np.maximum(total[name], array, out=total[name])
-        elif name.startswith("top_"):
-            total[name] = array if array[0] > total[name][0] else total[name]
-        elif name.startswith("stack_"):
-            total[name] = np.concatenate([total[name], array])
-        else:
-            total[name] += array
-    return total
+    def add(self, other: Self) -> Self:
+        """The total. It may use up this one's arrays, and never changes those of `other`."""
+        for name, more in fields_of(other).items():
+            own = getattr(self, name)
+            if own is None or isinstance(own, Sums):
+                own = add(own, more)
+            else:
+                own += more
+            setattr(self, name, own)
+        return self
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        for value in fields_of(self).values():
+            if isinstance(value, Sums):
+                yield from value.arrays()
+            elif isinstance(value, np.ndarray):
+                yield value
+
+    def with_arrays(self, change: Callable[[Any], np.ndarray]) -> Self:
+        """A new value, with `change` applied to each array."""
+        changed = {
+            name: value.with_arrays(change) if isinstance(value, Sums) else change(value)
+            for name, value in fields_of(self).items()
+            if isinstance(value, Sums) or getattr(value, "ndim", 0) > 0
+        }
+        return replace(self, **changed)
+
+    def copy(self) -> Self:
+        return self.with_arrays(lambda array: array.copy())
 
 
-def merged(*parts: Sums) -> Sums:
+S = TypeVar("S", bound=Sums)
+
+
+def add(total: S | None, more: S | None) -> S | None:
+    """Like `Sums.add`, where None stands for no rows."""
+    if more is None:
+        return total
+    return more.copy() if total is None else total.add(more)
+
+
+def merged(*parts: S | None) -> S | None:
     """The total of `parts`, which are left as they are."""
-    total: Sums = {}
+    total = None
     for part in parts:
-        add_into(total, {k: v if k in total else np.array(v) for k, v in part.items()})
+        total = add(total, part)
     return total

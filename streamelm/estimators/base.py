@@ -1,79 +1,96 @@
-"""What all estimators share."""
+"""What all estimators share, and a class for each thing that some of them can do."""
 
 import dataclasses
 import numbers
-import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
-from sklearn.utils.metaestimators import available_if
+from sklearn.utils import Tags, check_array, check_random_state
 
-from streamelm.encoder import Layer
+from streamelm.data.alignment import WidthError
+from streamelm.data.dataset import Dataset
+from streamelm.data.locations import Location, PathLike
+from streamelm.data.opening import is_path, join_inputs, open_like
+from streamelm.data.readers.objects import library_of
+from streamelm.data.schema import Schema
+from streamelm.data.writers.outputs import Output
 from streamelm.engine.engine import Engine
-from streamelm.engine.reading import is_finite
 from streamelm.engine.sampling import sample_size
-from streamelm.errors import StreamelmError, StreamelmWarning, UsageError
-from streamelm.estimators.fitted import Fitted
-from streamelm.estimators.inputs import as_source
-from streamelm.io.dask_source import DaskSource
-from streamelm.io.grid import GridSource
-from streamelm.io.opening import concatenated
-from streamelm.io.outputs import Output
-from streamelm.io.source import Elsewhere, Layout, Source
-from streamelm.jobs import fitting
-from streamelm.jobs.matching import labelled_for
-from streamelm.methods.base import Method
-from streamelm.methods.table import METHODS, method_of
-from streamelm.model import Model, Tally
-from streamelm.model_file import is_model, write_model
-from streamelm.quality.measures import by_size
-from streamelm.settings import METHOD_SETTINGS, RunSettings, method_settings
+from streamelm.errors import StreamelmError, StreamelmWarning, UsageError, for_python
+from streamelm.estimators.fitted import Fitted, places_of, with_rows_of
+from streamelm.jobs.fit import FitJob, solve, with_settings
+from streamelm.jobs.prepare import labelled_for, without_absent_rows
+from streamelm.jobs.update import update
+from streamelm.matrices import Matrix, is_finite, stored_values
+from streamelm.methods.registry import METHODS, Trait, method_of, settings_of
+from streamelm.model.file import is_model, write_model
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitState, Solution
+from streamelm.quality.metrics import by_size
+from streamelm.settings import RunSettings, checked, setting_names
 
-PathLike = str | os.PathLike
-FEW_CELLS = 1 << 22  # an array this small is mapped at once, with no plan
+# Whatever `open_data` takes or returns. Most of these types belong to optional libraries.
+Data = Any
+
+ESTIMATORS: dict[str, type["Estimator"]] = {}  # by method; each class that names one joins it
+
+
+def _is_ready(data: Data) -> bool:
+    """Whether the data can be read in pieces as it is, and must not be turned into one array."""
+    if isinstance(data, np.ndarray) or library_of(data) == "scipy":
+        return data.ndim > 1 and 0 not in data.shape and data.dtype.kind in "biuf"
+    if library_of(data) == "pandas":
+        return data.ndim == 2
+    return is_path(data) or bool(library_of(data)) or isinstance(data, Dataset | Iterator)
+
+
+def as_dataset(data: Data, labels: Data = None, like: Schema | None = None) -> Dataset:
+    if not _is_ready(data):  # a list, say; or something that gets scikit-learn's usual error
+        is_masked_list = isinstance(data, list | tuple) and any(
+            hasattr(row, "filled") for row in data
+        )
+        data = (
+            np.ma.stack(data)
+            if is_masked_list
+            else check_array(data, accept_sparse="csr", ensure_all_finite=False, allow_nd=True)
+        )
+    return open_like(data, like, labels)
 
 
 @dataclass(eq=False, repr=False)
 class Estimator(RunSettings, BaseEstimator):
+    """A subclass also inherits its method's settings, last, so that they come first."""
+
     method: ClassVar[str]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "method" in vars(cls):
+            ESTIMATORS.setdefault(cls.method, cls)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, traits = super().__sklearn_tags__(), METHODS[self.method].traits
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.positive_only = Trait.NONNEGATIVE in traits and self.scale != "minmax"
+        tags.target_tags.required = Trait.LABELS in traits
         return tags
 
-    def _chosen(self) -> dict[str, Any]:
-        names = vars(METHOD_SETTINGS[self.method]())
-        return {name: getattr(self, name) for name in names}
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
 
-    def _method(self) -> Method:
-        chosen = self._chosen()
-        if not isinstance(chosen["random_state"], numbers.Integral):
-            chosen["random_state"] = check_random_state(chosen["random_state"]).randint(2**31 - 1)
-        return METHODS[self.method](method_settings(self.method, chosen))
-
-    def _with_own_settings(self, tally: Tally) -> Tally:
-        chosen = self._chosen()
-        del chosen["random_state"]  # the weights are drawn already
-        return fitting.with_settings(tally, chosen)
-
-    def _run_settings(self) -> RunSettings:
-        """For anything but a fit's own passes, which alone have checkpoints."""
-        return dataclasses.replace(RunSettings.of(self), checkpoint=None)
-
-    def _keep(self, start: Model | Tally) -> Self:
-        self._state = Fitted(start, self._run_settings())
-        return self
-
-    def _warn_of(self, tally: Tally) -> None:
-        for note in tally.notes:
-            warnings.warn(note, StreamelmWarning, stacklevel=3)
+    def __sklearn_clone__(self) -> Self:
+        """A dask Client is shared, since it cannot be copied."""
+        scheduler, self.scheduler = self.scheduler, None
+        try:
+            return super().__sklearn_clone__().set_params(scheduler=scheduler)
+        finally:
+            self.scheduler = scheduler
 
     @property
     def _fitted(self) -> Fitted:
@@ -81,203 +98,443 @@ class Estimator(RunSettings, BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
         return self._state
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_state")
+    @property
+    def _solution(self) -> Solution:
+        return self._fitted.model.solution
 
-    def _check_width(self, source: Source) -> None:
-        """In scikit-learn's words, which its users and its checks expect."""
-        if source.width != self.n_features_in_:
-            raise StreamelmError(
-                f"X has {source.width} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+    def _settings(self, *, has_weights: bool) -> dict[str, Any]:
+        """The method's own. Where the weights are drawn already, the seed has no say."""
+        given = {name: getattr(self, name) for name in settings_of(self.method)}
+        if has_weights:
+            del given["random_state"]
+        elif not isinstance(given["random_state"], numbers.Integral):
+            given["random_state"] = check_random_state(given["random_state"]).randint(2**31 - 1)
+        return given
 
-    def _labelled(self, X: Any, y: Any, like: Layout | None) -> Source:
-        """A reducer ignores y, unless it names a column to keep out of the data."""
-        return as_source(X, y if isinstance(y, str) else None, like)
+    def _run_settings(self) -> RunSettings:
+        """For anything but a fit's own passes, which alone have checkpoints."""
+        return dataclasses.replace(checked(RunSettings, self), checkpoint=None)
 
-    def fit(self, X: Any, y: Any = None, *, encoder_from: Any = None, reducer: Any = None) -> Self:
-        """Fit to an array, a path or anything else that `streamelm.open_data` takes.
-
-        With `encoder_from`, use that model's encoder, so that the two can be merged. A classifier
-        or regressor puts a fitted `reducer` in front of itself, and keeps it.
-        """
-        front = encoder_from or reducer
-        if front is not None and not isinstance(front, Estimator):
-            raise TypeError("encoder_from and reducer take a fitted estimator; see streamelm.load.")
-        method, source = self._method(), self._labelled(X, y, front and front._fitted.layout)
-        with Engine(self) as engine:
-            if encoder_from is None:
-                tally = fitting.fit(method, source, engine, reducer and reducer._fitted.model)
-            else:
-                other = fitting.same_method(encoder_from._fitted.tally, self.method)
-                tally = fitting.fit_like(self._with_own_settings(other), source, engine)
-            self._keep(fitting.solve(tally))
-        self._warn_of(tally)
+    def _keep(self, fitted: Fitted) -> Self:
+        self._state = fitted
         return self
 
-    @available_if(lambda self: METHODS[self.method].is_additive)
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
-        """Add rows. The solve waits until a result is asked for.
+    def _warn_of(self, state: FitState) -> None:
+        for note in state.notes:
+            warnings.warn(for_python(note), StreamelmWarning, stacklevel=3)
 
-        Until a sample's worth (4,096 rows) has come, the rows are kept and the encoder follows
-        them; then it is frozen. `classes` is not needed: a class may first appear at any time.
+    def _labels(self, y: Data) -> Data:
+        """A reducer ignores y, unless it names a column to keep out of the data."""
+        return y if isinstance(y, str) else None
+
+    def _open(self, X: Data, y: Data, like: Schema | None) -> Dataset:
+        try:
+            return as_dataset(X, y, like)
+        except (
+            WidthError
+        ) as error:  # in scikit-learn's words, which its users and its checks expect
+            if like is None:
+                raise
+            raise StreamelmError(
+                f"X has {error.args[1]} features, but {type(self).__name__} is expecting "
+                f"{like.n_features} features as input."
+            ) from None
+
+    def _open_to_fit(self, X: Data, y: Data, like: Schema | None) -> Dataset:
+        data = self._open(X, self._labels(y), like)
+        if Trait.LABELS in METHODS[self.method].traits and not data.labels:
+            raise UsageError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return data
+
+    def fit(
+        self,
+        X: Data,
+        y: Data = None,
+        *,
+        encoder_from: "Estimator | None" = None,
+        reducer: "Estimator | None" = None,
+    ) -> Self:
+        """Fit the model, reading the rows a block at a time.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            The rows: anything that `open_data` takes or returns.
+        y : array-like, path or str, optional
+            The labels, or the name of an array or column in `X`. A method that needs none only
+            keeps such a column out of the data.
+        encoder_from : estimator, optional
+            A fitted one whose encoder to use, so that the two can be merged.
+        reducer : estimator, optional
+            A fitted reducer that a classifier or regressor puts in front of itself, and keeps.
+
+        Returns
+        -------
+        Self
+            This estimator.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.SELMAE(3).fit(x).components_.shape
+        (3, 6)
         """
-        if getattr(self, "class_weight", None) == "balanced":
-            raise UsageError("Balanced weights need all labels at once; give partial_fit a dict.")
-        is_fitted, method = self.__sklearn_is_fitted__(), self._method()
-        like = self._state.layout if is_fitted else None
-        source = self._labelled(X, y, like)
-        if is_fitted:
-            self._check_width(source)
-        kept = self._state.kept_rows if is_fitted else []
+        if not all(isinstance(front, Estimator | None) for front in (encoder_from, reducer)):
+            raise TypeError("encoder_from and reducer take a fitted estimator; see streamelm.load.")
+        job = FitJob.of(
+            self.method,
+            self._settings(has_weights=encoder_from is not None),
+            encoder_from and encoder_from._fitted.state,
+            reducer and reducer._fitted.model,
+        )
+        data = self._open_to_fit(X, y, job.schema)
         with Engine(self) as engine:
-            if is_fitted and not kept:
-                tally = fitting.update(self._with_own_settings(self._state.tally), source, engine)
-            elif (whole := concatenated([*kept, source])).rows >= sample_size(source):
-                tally = fitting.fit(method, whole, engine, is_partial=True)
-            else:
-                method.cost(labelled_for(method, whole))
-                state = Fitted(
-                    (method, [*kept, copy := _copied(source, method)]), self._run_settings()
-                )
-                values = copy.read(0, copy.rows)
-                if not is_finite(values.data if copy.is_sparse else values):
-                    state.tally  # noqa: B018 (so that this batch is refused now, if it is to be)
-                self._state = state
-                return self
-        self._warn_of(tally)
-        return self._keep(tally)
+            model = solve(job.run(data, engine))
+        self._keep(Fitted(model, self._run_settings(), places_of(data)))
+        self._warn_of(model)
+        return self
 
     def refit(self, **changes: Any) -> Self:
-        """A new estimator, solved from this one's sums with another C or a smaller L."""
-        tally = fitting.with_settings(self._fitted.tally, changes)
-        return clone(self).set_params(**changes)._keep(tally)
+        """Solve again from the stored sums, reading no data.
+
+        Parameters
+        ----------
+        **changes : dict
+            New values of `n_components`, `C`, `orthonormal`, `whiten`, `eta` or `project`.
+
+        Returns
+        -------
+        Self
+            A new estimator. This one is left as it is.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.PCA(2).fit(x).refit(n_components=4).n_components_
+        4
+        """
+        own = {
+            name: value for name, value in changes.items() if name not in setting_names(RunSettings)
+        }
+        state, new = with_settings(self._fitted.state, own), clone(self).set_params(**changes)
+        return new._keep(Fitted(state, new._run_settings(), self._fitted.places))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model file. An older model there is replaced; anything else needs `overwrite`."""
-        model, name = self._fitted.model, os.fspath(path)
-        if self._fitted.kept_rows:
-            note = f"The saved encoder is frozen on {model.tally.rows:,} rows, which is few."
+        """Write the model file, which `load` and the commands read.
+
+        Parameters
+        ----------
+        path : path or URL
+            An older model there is replaced. An input never is.
+        overwrite : bool, default=False
+            Also replace a file that is not a model.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.PCA(2).fit(x).save("model.npz")
+        """
+        model = self._fitted.model
+        if model.was_fitted_on(Location.parse(path)):
+            raise StreamelmError(
+                f"{Location.parse(path)} is an input of this model; choose another path."
+            )
+        if self._fitted.kept_rows and model.context.encoder:
+            note = f"The saved encoder is frozen on {model.n_rows:,} rows, which is few."
             warnings.warn(note, StreamelmWarning, stacklevel=2)
-        with Output(name, overwrite or is_model(name)).file() as file:
+        with Output(path, overwrite or is_model(path), self._fitted.places).file() as file:
             write_model(model, file)
 
     def summary(self) -> dict[str, Any]:
-        """What `streamelm info` prints."""
+        """Describe the model.
+
+        Returns
+        -------
+        dict
+            What `streamelm info --json` prints: the settings, the training error and the notes.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.PCA(2).fit(x).summary()["rows"]
+        200
+        """
         return self._fitted.model.summary()
 
-    def _array(self, name: str) -> Any:
-        return self._part(self._fitted.model.arrays, name)
-
-    def _figure(self, name: str) -> Any:
-        return self._part(self._fitted.model.figures, name)
-
-    def _part(self, parts: dict[str, Any], name: str) -> Any:
-        if name not in parts:
-            raise AttributeError(f"{type(self).__name__} has no {name}.")
-        return parts[name]
-
-    def _apply(self, action: str, X: Any, out: PathLike | None, overwrite: bool) -> Any:
-        mapping = self._fitted.mapping(action)
-        is_here = out is None and self.device == "cpu" and self.workers is None
-        if is_here and mapping.takes_at_once(X) and X.size <= FEW_CELLS and is_finite(X):
-            return mapping.few_rows(X, self.precision)
-        source = as_source(X, like=None if action == "inverse" else self._fitted.layout)
-        if action != "inverse":
-            self._check_width(source)
-        if out is None and isinstance(getattr(source, "inner", source), DaskSource):
-            return mapping.lazily(source, self._run_settings(), self.missing)
-        output = None if out is None else Output(os.fspath(out), overwrite, source.locations)
+    def _apply(self, action: str, X: Data, out: PathLike | None, overwrite: bool) -> Data:
+        applier = self._fitted.applier(action)
+        if out is None and self.device == "cpu" and self.workers is None:
+            result = applier.at_once(X, self.precision, self.missing)
+            if result is not None:
+                return result
+        data = self._open(X, None, applier.schema)
+        if out is None and data.source.lazy() is not None:
+            return applier.lazily(data, self._run_settings(), self.missing)
         with Engine(self._run_settings()) as engine:
-            result = mapping.run(source, engine, output, self.missing)
-        return result if out is None else out
+            if out is None:
+                return applier.to_array(data, engine, self.missing)
+            applier.write(data, engine, Output(out, overwrite, [data]), self.missing)
+        return out
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.layout.full_width
+        """The count of the input's columns."""
+        return self._fitted.schema.n_features
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        layout = self._fitted.layout
-        if not layout.columns or len(layout.columns) != layout.full_width:
+        """The names of the input's columns, if it had any."""
+        if (names := self._fitted.schema.feature_names) is None:
             raise AttributeError("The model was fitted on columns without names.")
-        return np.array(layout.columns, object)
+        return np.array(names, object)
 
     @property
     def kept_columns_(self) -> np.ndarray:
-        """The numbers of the columns that are not always missing; the other arrays are for these."""
-        return self._fitted.tally.layout.kept
+        """The numbers of the columns that the other arrays are for."""
+        return self._fitted.state.kept_columns
 
     @property
     def n_samples_seen_(self) -> int:
-        return self._fitted.tally.rows
+        """The count of rows that the model holds."""
+        return self._fitted.state.n_rows
 
     @property
     def mean_(self) -> np.ndarray:
-        return self._array("mean")
+        """What is taken off each column."""
+        return self._solution.mean
 
     @property
     def scale_(self) -> np.ndarray:
-        return self._array("scale")
+        """What each column is then divided by."""
+        return self._solution.scale
 
 
-def _copied(source: Source, method: Method) -> Source:
-    """The caller may use its arrays again for the next batch."""
-    values, copy = source.read(0, source.rows).copy(), Elsewhere(source)
-    copy.is_in_memory = True
-    if source.labels and method.uses_labels:
-        held = source.labels.source
-        labels = GridSource(held.read(0, held.rows).reshape(-1, *held.layout.row_shape).copy(), "y")
-        copy.labels = source.labels._replace(source=labels)
-    return copy.holding(values, 0)
+class Additive(Estimator):
+    """Rows can be added to its fit."""
+
+    def partial_fit(self, X: Data, y: Data = None, classes: Data = None) -> Self:
+        """Add rows. The solve waits until a result is asked for.
+
+        The first 4,096 rows are kept and shape the encoder, which is then frozen. Of a file or
+        store, only the rows that the model lacks are added; an array always counts.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            The rows: anything that `open_data` takes or returns.
+        y : array-like, path or str, optional
+            The labels, or the name of an array or column in `X`. A method that needs none only
+            keeps such a column out of the data.
+        classes : array-like, optional
+            Not needed, since a class may first appear at any time.
+
+        Returns
+        -------
+        Self
+            This estimator.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.PCA(2).partial_fit(x[:50]).partial_fit(x[50:]).n_samples_seen_
+        200
+        """
+        if getattr(self, "class_weight", None) == "balanced":
+            raise UsageError("Balanced weights need all labels at once; give partial_fit a dict.")
+        before = self._state if self.__sklearn_is_fitted__() else None
+        data = self._open_to_fit(X, y, before.schema if before else None)
+        places = (*(before.places if before else ()), *places_of(data))
+        with Engine(self) as engine:
+            if before and not before.kept_rows:
+                state = update(
+                    with_settings(before.state, self._settings(has_weights=True)), data, engine
+                )
+            elif not before and data.n_rows >= sample_size(data):
+                state = FitJob.of(self.method, self._settings(has_weights=False)).run(
+                    data, engine, is_partial=True
+                )
+            else:
+                return self._with_first_rows(before, data, engine)
+        self._warn_of(state)
+        return self._keep(Fitted(state, self._run_settings(), places))
+
+    def _with_first_rows(self, before: Fitted | None, data: Dataset, engine: Engine) -> Self:
+        """Rows are kept, and fitted only on demand, until there is a sample's worth."""
+        job = FitJob.of(self.method, self._settings(has_weights=False))
+        data = without_absent_rows(labelled_for(job.method, data), self.missing)[0]
+        kept = with_rows_of(
+            before.kept_rows if before else (), data, copies=data.n_rows < sample_size(data)
+        )
+        whole, places = (
+            join_inputs(kept, None),
+            (*(before.places if before else ()), *places_of(data)),
+        )
+        if whole.n_rows >= sample_size(whole):
+            state = job.run(whole, engine, is_partial=True)
+            self._warn_of(state)
+            return self._keep(Fitted(state, self._run_settings(), places))
+        job.method.cost(whole)  # refuses settings that do not suit these rows
+        fitted = Fitted(job, self._run_settings(), places, kept)
+        if not is_finite(stored_values(data.source.read(0, data.n_rows))):
+            fitted.state  # noqa: B018 (so that this batch is refused now, if it is to be)
+        return self._keep(fitted)
 
 
-@dataclass(eq=False, repr=False)
+class HasEncoder(Estimator):
+    """Has a hidden layer."""
+
+    @property
+    def encoder_(self) -> Layer | None:
+        """H = g((x − mean) / scale @ weights + bias); None for a network with linear nodes."""
+        return method_of(self._fitted.state).encoder(self._fitted.state)
+
+
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """Results come back as an array, as a lazy dask array for one of those, or in `out`."""
+    """Reduces rows to codes."""
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def transform(self, X: Any, *, out: PathLike | None = None, overwrite: bool = False) -> Any:
-        """The reduced rows. `out` names a zarr array, or a .npy file by its suffix."""
+    def transform(self, X: Data, *, out: PathLike | None = None, overwrite: bool = False) -> Data:
+        """Reduce the rows.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            The rows: anything that `open_data` takes or returns.
+        out : path, optional
+            Where to write the result, in place of returning it: a zarr array, or by its suffix
+            a .npy file.
+        overwrite : bool, default=False
+            Replace an existing output.
+
+        Returns
+        -------
+        ndarray, dask array or path
+            The codes, one row for each. They are lazy for a dask array, and with `out` that
+            path is returned.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.PCA(2).fit(x).transform(x[:5]).shape
+        (5, 2)
+        """
         return self._apply("transform", X, out, overwrite)
 
-    @available_if(lambda self: self.method != "ssrp")
-    def inverse_transform(
-        self, X: Any, *, out: PathLike | None = None, overwrite: bool = False
-    ) -> Any:
-        """The least-squares way back from reduced rows, in the input's shape and units."""
-        return self._apply("inverse", X, out, overwrite)
-
     def by_size(self) -> list[dict[str, Any]]:
-        """The training error with fewer components, from the stored sums."""
+        """Give the training error at smaller L, from the stored sums.
+
+        Returns
+        -------
+        list of dict
+            A row for L = 1, 2, 5, 10 and so on; none where the sums cannot tell.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> [row["L"] for row in streamelm.PCA(3).fit(x).by_size()]
+        [1, 2, 3]
+        """
         return by_size(self._fitted.model)
 
     @property
-    def components_(self) -> Any:
-        return self._array("components")
+    def _n_features_out(self) -> int:
+        return self._fitted.model.n_components
+
+
+class Projection(Reducer):
+    """Has components, and so a way back."""
+
+    def inverse_transform(
+        self, X: Data, *, out: PathLike | None = None, overwrite: bool = False
+    ) -> Data:
+        """Take codes back to rows, by least squares.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            What `transform` gave.
+        out : path, optional
+            Where to write the result, in place of returning it: a zarr array, or by its suffix
+            a .npy file.
+        overwrite : bool, default=False
+            Replace an existing output.
+
+        Returns
+        -------
+        ndarray, dask array or path
+            The rows, in the input's shape and units. They are lazy for a dask array, and with
+            `out` that path is returned.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> model = streamelm.PCA(6).fit(x)
+        >>> np.allclose(model.inverse_transform(model.transform(x)), x)
+        True
+        """
+        return self._apply("inverse", X, out, overwrite)
 
     @property
-    def _n_features_out(self) -> int:
-        return self._fitted.mapping("transform").step.width
+    def components_(self) -> Matrix:
+        """The components, one in each row."""
+        return self._solution.projection
+
+
+class HasTrainingError(Projection):
+    """Knows how well it rebuilds the rows that it was fitted on."""
 
     @property
     def nmse_(self) -> float:
-        return self._figure("nmse")
+        """The normalised mean squared error on the training rows."""
+        return self._solution.metrics["nmse"]
 
     @property
     def explained_(self) -> float:
-        return self._figure("explained")
+        """The fraction of the training rows' variance that their reconstruction has."""
+        return self._solution.metrics["explained"]
 
 
-@dataclass(eq=False, repr=False)
-class HasEncoder(Estimator):
-    @property
-    def encoder_(self) -> Layer | None:
-        """H = g((x − mean) / scale @ weights + bias); None where there is no hidden layer."""
-        tally = self._fitted.tally
-        return method_of(tally).encoder(tally)
+class Autoencoder(HasEncoder, HasTrainingError):
+    """Has a decoder of its own."""
+
+    def reconstruct(self, X: Data, *, out: PathLike | None = None, overwrite: bool = False) -> Data:
+        """Pass the rows through the encoder and the decoder.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            The rows: anything that `open_data` takes or returns.
+        out : path, optional
+            Where to write the result, in place of returning it: a zarr array, or by its suffix
+            a .npy file.
+        overwrite : bool, default=False
+            Replace an existing output.
+
+        Returns
+        -------
+        ndarray, dask array or path
+            The decoder's output, in the input's shape and units. They are lazy for a dask
+            array, and with `out` that path is returned.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm
+        >>> x = np.random.default_rng(0).random((200, 6))
+        >>> streamelm.SELMAE(3).fit(x).reconstruct(x).shape
+        (200, 6)
+        """
+        return self._apply("reconstruct", X, out, overwrite)

@@ -1,51 +1,110 @@
-"""An estimator's state. Each stage is computed when it is first needed."""
+"""An estimator's fitted state. Each stage is computed when it is first needed."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from streamelm.data.dataset import Dataset
+from streamelm.data.files import Folder, Stored
+from streamelm.data.grid import GridSource
+from streamelm.data.inputs import Input, Labels
+from streamelm.data.locations import Location
+from streamelm.data.opening import join_inputs
+from streamelm.data.runs import Runs
+from streamelm.data.schema import Schema
+from streamelm.data.source import ShippedRows
 from streamelm.engine.engine import Engine
-from streamelm.io.opening import concatenated
-from streamelm.io.source import Layout, Source
-from streamelm.jobs import fitting
-from streamelm.jobs.applying import Mapping
-from streamelm.methods.base import Method
-from streamelm.model import Model, Tally
+from streamelm.errors import StreamelmError
+from streamelm.jobs.apply import Applier
+from streamelm.jobs.fit import FitJob, solve
+from streamelm.matrices import dense
+from streamelm.model.holdings import place_of
+from streamelm.model.state import FitState, Model
 from streamelm.settings import RunSettings
 
 
+def places_of(data: Stored) -> tuple[Folder, ...]:
+    """Without credentials, since an estimator may be pickled."""
+    return tuple(Folder(Location(place.path, place.name)) for place in data.locations())
+
+
+@dataclass(frozen=True)
+class _Version(Folder):
+    """A file as it was when rows were copied from it."""
+
+    version: str | None
+
+    def fingerprint(self) -> str | None:  # type: ignore[override]
+        return self.version
+
+
+def _copied(rows: Input, labels: Labels | None) -> Input:
+    if labels:
+        values = np.array(labels.source.read(0, rows.n_rows)).reshape(
+            -1, *labels.source.layout.row_shape
+        )
+        labels = labels._replace(source=GridSource(values, "y"))
+    files = tuple(_Version(place.location, rows.fingerprint()) for place in places_of(rows)[:1])
+    source = ShippedRows(rows, rows.read(0, rows.n_rows).copy())
+    return Input(source, replace(rows.schema, layout=rows.layout), labels=labels, files=files)
+
+
+def with_rows_of(kept: Sequence[Input], data: Dataset, *, copies: bool) -> list[Input]:
+    """`kept` and these rows; copies if they are to be kept, since the caller may use its arrays again.
+
+    A file that has grown takes the place of its earlier copy.
+    """
+    inputs = list(kept)
+    for rows, start in zip(data.inputs, data.starts.tolist(), strict=False):
+        labels = data.take(Runs.of(range(start, start + rows.n_rows))).labels
+        copy = _copied(rows, labels) if copies else replace(rows, labels=labels)
+        earlier = [each for each in inputs if place_of(copy) and place_of(each) == place_of(copy)]
+        for each in earlier:
+            count = min(each.n_rows, copy.n_rows)
+            if np.array_equal(
+                dense(each.read(0, count)), dense(copy.read(0, count)), equal_nan=True
+            ):
+                if count == copy.n_rows:
+                    raise StreamelmError(f"The model holds all rows of {rows.name} already.")
+                inputs.remove(each)
+        inputs.append(copy)
+    return inputs
+
+
 class Fitted:
-    """Starts from a model, a tally, or the first few rows that `partial_fit` was given."""
+    """Starts from a state, which may be solved, or from the first few rows of `partial_fit`."""
 
     def __init__(
-        self, start: Model | Tally | tuple[Method, list[Source]], run: RunSettings
+        self,
+        start: FitState | FitJob,
+        run: RunSettings,
+        places: Sequence[Folder] = (),
+        kept_rows: Sequence[Input] = (),
     ) -> None:
         self._start, self._run = start, run
-        self._mappings: dict[str, Mapping] = {}
+        self.places = tuple(dict.fromkeys(places))  # of the inputs, which `save` never replaces
+        self.kept_rows = kept_rows
+        self._appliers: dict[str, Applier] = {}
 
     @property
-    def kept_rows(self) -> list[Source]:
-        return self._start[1] if isinstance(self._start, tuple) else []
-
-    @property
-    def layout(self) -> Layout:
-        return self.kept_rows[0].layout if self.kept_rows else self.tally.input_layout
+    def schema(self) -> Schema:
+        return self.kept_rows[0].schema if self.kept_rows else self.state.schema
 
     @cached_property
-    def tally(self) -> Tally:
-        if not isinstance(self._start, tuple):
-            return self._start.tally if isinstance(self._start, Model) else self._start
+    def state(self) -> FitState:
+        if isinstance(self._start, FitState):
+            return self._start
         with Engine(self._run) as engine:
-            return fitting.fit(
-                self._start[0], concatenated(self.kept_rows), engine, is_partial=True
-            )
+            return self._start.run(join_inputs(self.kept_rows, None), engine, is_partial=True)
 
     @cached_property
     def model(self) -> Model:
-        if isinstance(self._start, Model):
-            return self._start
         with Engine(self._run):
-            return fitting.solve(self.tally)
+            return solve(self.state)
 
-    def mapping(self, action: str) -> Mapping:
-        if action not in self._mappings:
-            self._mappings[action] = Mapping(self.model, action)
-        return self._mappings[action]
+    def applier(self, action: str) -> Applier:
+        if action not in self._appliers:
+            self._appliers[action] = Applier(self.model, action)
+        return self._appliers[action]

@@ -1,83 +1,411 @@
-"""The estimators that need no labels. Their parameters are the fields in `streamelm.settings`."""
+"""The estimators that need no labels."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamelm import settings
-from streamelm.estimators.base import HasEncoder, PathLike, Reducer
+from streamelm.estimators.base import Additive, Autoencoder, HasTrainingError, Projection
+from streamelm.methods.autoencoder import AutoencoderSettings, SparseAutoencoderSettings
+from streamelm.methods.nmf import NMFSettings
+from streamelm.methods.pca import PCASettings
+from streamelm.methods.random_projection import ProjectionSettings
+from streamelm.methods.tied import TiedSettings
 
 
 @dataclass(eq=False, repr=False)
-class _Autoencoder(HasEncoder, Reducer):
-    def reconstruct(self, X: Any, *, out: PathLike | None = None, overwrite: bool = False) -> Any:
-        """The auto-encoder's own output, in the input's shape and units."""
-        return self._apply("reconstruct", X, out, overwrite)
+class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
+    """The sparse ELM auto-encoder of Kasun et al.: ternary random weights, β in closed form.
 
+    Parameters
+    ----------
+    n_components : int, default=100
+        L: the hidden nodes, and so the outputs.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is global, or feature if their units differ.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
+        The hidden nodes' function g.
+    C : float, optional
+        Regularisation: β = (I/C + HᵀH)⁻¹HᵀX. By default, the pseudo-inverse.
+    orthonormal : bool, default=False
+        Project onto an orthonormal basis of β's rows.
+    density : float or "sqrt", default=1/3
+        The fraction of the random weights that are not 0; sqrt means 1/√d.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
 
-@dataclass(eq=False, repr=False)
-class SELMAE(settings.SparseAutoencoderSettings, _Autoencoder):
-    """The sparse ELM auto-encoder of Kasun et al.: ternary random weights, β in closed form."""
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        β, unless it is orthonormalised.
+    encoder_ : Layer
+        H = g((x − mean) / scale @ weights + bias), with attributes of these names.
+    nmse_, explained_ : float
+        The training rows' normalised mean squared error, and explained fraction of variance.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.SELMAE(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "selm"
 
 
 @dataclass(eq=False, repr=False)
-class ELMAE(settings.AutoencoderSettings, _Autoencoder):
-    """The ELM auto-encoder of Kasun et al.: orthogonal random weights, β in closed form."""
+class ELMAE(Autoencoder, Additive, AutoencoderSettings):
+    """The ELM auto-encoder of Kasun et al.: orthogonal random weights, β in closed form.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+        L: the hidden nodes, and so the outputs.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is global, or feature if their units differ.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
+        The hidden nodes' function g.
+    C : float, optional
+        Regularisation: β = (I/C + HᵀH)⁻¹HᵀX. By default, the pseudo-inverse.
+    orthonormal : bool, default=False
+        Project onto an orthonormal basis of β's rows.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        β, unless it is orthonormalised.
+    encoder_ : Layer
+        H = g((x − mean) / scale @ weights + bias), with attributes of these names.
+    nmse_, explained_ : float
+        The training rows' normalised mean squared error, and explained fraction of variance.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.ELMAE(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "elm"
 
 
 @dataclass(eq=False, repr=False)
-class PCA(settings.PCASettings, Reducer):
-    """Principal components: exact in one pass, or iterated to 1e-3 for very wide data."""
+class PCA(HasTrainingError, Additive, PCASettings):
+    """Principal components: exact in one pass, or iterated to 1e-3 for very wide data.
+
+    Parameters
+    ----------
+    n_components : int or float, optional
+        L, or a fraction of the variance such as 0.95. By default 100, or as many as the data
+        has.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is center.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    whiten : bool, default=False
+        Give each output unit variance.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        The principal directions; with `whiten`, over their standard deviations.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        Each component's variance, and its fraction of the total.
+    n_components_ : int
+        The count of components.
+    nmse_, explained_ : float
+        The training rows' normalised mean squared error, and explained fraction of variance.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.PCA(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "pca"
 
     @property
     def explained_variance_(self) -> np.ndarray:
-        return self._array("variances")
+        """Each component's variance."""
+        return np.asarray(self._solution.variances)
 
     @property
     def explained_variance_ratio_(self) -> np.ndarray:
-        return self._array("shares")
+        """Each component's fraction of the total variance."""
+        return np.asarray(self._solution.shares)
 
     @property
     def n_components_(self) -> int:
-        return self._figure("L")
+        """The count of components."""
+        return self._fitted.model.n_components
 
 
 @dataclass(eq=False, repr=False)
-class RandomProjection(settings.ProjectionSettings, Reducer):
-    """Sparse random weights of any density, or with `orthonormal`, orthogonal ones."""
+class RandomProjection(Projection, Additive, ProjectionSettings):
+    """Random projection, by sparse weights of any density or by orthogonal ones.
+
+    Parameters
+    ----------
+    n_components : int, default=100
+        L: the outputs.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is none.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    density : float or "sqrt", default=1/3
+        The fraction of the random weights that are not 0; sqrt means 1/√d.
+    orthonormal : bool, default=False
+        Draw orthogonal weights.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        The random weights.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.RandomProjection(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "rp"
 
 
-@dataclass(eq=False, repr=False)
-class _Iterated(Reducer):
+class _Iterated(HasTrainingError):
     @property
     def loss_curve_(self) -> list[float]:
-        """The lowest squared error after each pass, as a share of the data's squares."""
-        return self._figure("losses")
+        """The lowest squared error after each pass, as a fraction of the data's squares."""
+        return list(self._solution.metrics["losses"])
 
 
 @dataclass(eq=False, repr=False)
-class NMF(settings.NMFSettings, _Iterated):
-    """Non-negative matrix factorisation, X ≈ AW, with W in `components_`."""
+class NMF(_Iterated, NMFSettings):
+    """Non-negative matrix factorisation, X ≈ AW, whose codes are A.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        L: the parts. By default 100, or as many as the data has.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        Only none, which auto means, and minmax keep the values non-negative.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    tol : float, default=2e-4
+        Stop when three passes each lower the loss by less than this fraction.
+    max_passes : int, default=200
+        Stop after this many passes.
+    solver : {"hals", "mu"}, default="hals"
+        Coordinate descent, or the paper's multiplicative updates.
+    project : bool, default=False
+        Transform as the paper does, by XWᵀ, in place of the codes.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        W, with rows of length 1.
+    loss_curve_ : list of float
+        The lowest squared error after each pass, as a fraction of the data's squares.
+    nmse_, explained_ : float
+        The training rows' normalised mean squared error, and explained fraction of variance.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.NMF(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "nmf"
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = self.scale != "minmax"
-        return tags
-
 
 @dataclass(eq=False, repr=False)
-class TiedAutoencoder(settings.TiedSettings, _Autoencoder, _Iterated):
-    """An auto-encoder with sigmoid nodes whose decoder is its encoder transposed."""
+class TiedAutoencoder(Autoencoder, _Iterated, TiedSettings):
+    """An auto-encoder with sigmoid nodes, whose decoder is its encoder transposed.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        L: the hidden nodes. By default 100, or as many as the data has.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is global, or feature if their units differ.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    tol : float, default=2e-4
+        Stop when three passes each lower the loss by less than this fraction.
+    max_passes : int, default=200
+        Stop after this many passes.
+    decoder : {"linear", "sigmoid"}, default="linear"
+        The output nodes' function. With sigmoid, the auto scale is minmax.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_kept)
+        The tied weights.
+    encoder_ : Layer
+        H = g((x − mean) / scale @ weights + bias), with attributes of these names.
+    loss_curve_ : list of float
+        The lowest squared error after each pass, as a fraction of the data's squares.
+    nmse_, explained_ : float
+        The training rows' normalised mean squared error, and explained fraction of variance.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.TiedAutoencoder(3).fit_transform(x).shape
+    (200, 3)
+    """
 
     method = "tae"

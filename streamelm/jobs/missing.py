@@ -1,81 +1,82 @@
 """Find the columns that are always missing, and the means that fill the gaps in the others."""
 
-import copy
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic
+from streamelm.backends.base import Backend
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch, ColumnNotMissingError, MissingValueError
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
-from streamelm.errors import MissingValueError, StreamelmError
-from streamelm.io.gaps import Completed, NotAlwaysMissing
-from streamelm.io.source import Source
-from streamelm.model import Tally
+from streamelm.engine.sums import Sums, add
+from streamelm.errors import StreamelmError
+from streamelm.jobs.prepare import completed
+from streamelm.model.state import FitState
 
-_NONE = np.empty(0, np.int64)
+_PARTLY_MISSING = (
+    "{name} has a value at {place}, where other rows have NaN; use `--missing mean` or "
+    "`--missing drop`."
+)
+
+
+@dataclass(eq=False)
+class PresentValues(Sums, kind="present values"):
+    counts: np.ndarray
+    totals: np.ndarray
 
 
 @dataclass(frozen=True)
 class SurveyStep:
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> PresentValues | None:
+        sums = None
         for batch in batches:
             values = batch.values
             if isinstance(values, np.ndarray):
-                is_absent = ~np.isfinite(values)
-                absent, total = is_absent.sum(0), values.sum(0, float, where=~is_absent)
+                is_gap = ~np.isfinite(values)
+                gaps, totals = is_gap.sum(0), values.sum(0, float, where=~is_gap)
             else:
-                is_absent, width = ~np.isfinite(values.data), values.shape[1]
-                absent = np.bincount(values.indices[is_absent], minlength=width)
-                total = np.bincount(values.indices[~is_absent], values.data[~is_absent], width)
-            add_into(sums, {"present": len(batch.rows) - absent, "total": total.astype(float)})
+                is_gap = ~np.isfinite(values.data)
+                gaps = np.bincount(values.indices[is_gap], minlength=values.shape[1])
+                totals = np.bincount(values.indices[~is_gap], values.data[~is_gap], values.shape[1])
+            sums = add(sums, PresentValues(len(batch.rows) - gaps, totals.astype(float)))
         return sums
 
 
-def completed(
-    source: Source, missing: str, left_out: np.ndarray, means: Any, **options: Any
-) -> Source:
-    if len(left_out) == source.width:
-        raise MissingValueError(f"{source.name} holds nothing but NaN.")
-    fill = means if missing == "mean" else None
-    is_changed = len(left_out) or fill is not None
-    source = Completed(source, left_out, fill, **options) if is_changed else copy.copy(source)
-    source.drops_rows = missing == "drop"
-    return source
-
-
 def fit_with_gaps(
-    fit: Callable[[Source], Tally], source: Source, engine: Engine, missing: str, seed: int
-) -> Tally:
+    fit: Callable[[Dataset], FitState], data: Dataset, engine: Engine, missing: str, seed: int
+) -> FitState:
     """Complete data pays nothing for this, and filling in means costs one more pass."""
-    cost = Cost(source.row_cells, source.row_cells, 16 * source.width, needs_kernels=False)
-    if source.dtype.kind != "f":
-        return fit(source)
+
+    def without(
+        columns: np.ndarray, means: np.ndarray | None = None, unexpected: str | None = None
+    ) -> FitState:
+        if len(columns) == data.n_features:
+            raise StreamelmError(f"{data.name} holds nothing but NaN.")
+        return fit(completed(data, missing, columns, means, unexpected)).replace(
+            missing_columns=columns
+        )
+
+    none = np.empty(0, np.int64)
+    if data.format.dtype.kind != "f" or (data.format.is_sparse and missing != "mean"):
+        return without(none)
+    cost = Cost.of_reading(data, sums_bytes=16 * data.n_features)
+
+    def missing_in_sample() -> np.ndarray:
+        return np.flatnonzero(np.isnan(engine.sample(data, cost, seed).values).all(0))
+
     if missing == "error":
         try:
-            return fit(source)
-        except MissingValueError as error:
-            refusal = error
-    if missing != "mean":
-        sample = engine.sample(source, cost, seed, checks=False)
-        left_out = _NONE if source.is_sparse else np.flatnonzero(np.isnan(sample.values).all(0))
-        if missing == "error" and not len(left_out):
-            raise refusal
-        try:
-            if len(left_out) < source.width or missing == "error":
-                return fit(completed(source, missing, left_out, None, checks=True))
-        except NotAlwaysMissing as error:
-            if missing == "error":
-                raise StreamelmError(
-                    f"{source.name} has NaN at {source.place(sample.rows[0], error.args[0])}, where "
-                    "other rows have values; use --missing mean or --missing drop."
-                ) from None
-    sums = engine.sum(SurveyStep(), source, cost, label="Surveying", checks=False)
-    is_kept = sums["present"] > 0
-    means = sums["total"][is_kept] / sums["present"][is_kept]
-    return fit(completed(source, missing, np.flatnonzero(~is_kept), means))
+            return without(none)
+        except MissingValueError:
+            if not len(columns := missing_in_sample()):
+                raise
+        return without(columns, unexpected=_PARTLY_MISSING)
+    if missing == "drop" and len(columns := missing_in_sample()) < data.n_features:
+        with suppress(ColumnNotMissingError):
+            return without(columns, unexpected=_PARTLY_MISSING)
+    present = engine.sum(SurveyStep(), data, cost, label="Surveying")
+    is_kept = present.counts > 0
+    return without(np.flatnonzero(~is_kept), present.totals[is_kept] / present.counts[is_kept])

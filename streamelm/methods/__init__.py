@@ -1,1 +1,1 @@
-"""One file for each method: what it adds up, how it solves, and how it maps rows."""
+"""One file for each method, and the registry of them."""

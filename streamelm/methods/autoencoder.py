@@ -1,194 +1,239 @@
 """selm and elm: the ELM auto-encoders of Kasun et al. (2016), equations 20, 21 and 33 to 37."""
 
-import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from streamelm import encoder
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Frame, row_times
-from streamelm.encoder import Layer
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
-from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods import hidden
-from streamelm.methods.base import Method, input_frame, output_layer
-from streamelm.methods.figures import error_figures
-from streamelm.methods.layers import Chain, Stage
-from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import Moments, column_sums
+from streamelm.engine.sums import add
+from streamelm.matrices import add_outer, row_times, symmetric
+from streamelm.methods import weights
+from streamelm.methods.base import Method, Passes, Sample, check_orthonormal, with_first_nodes
+from streamelm.methods.chains import Chain, output_layer
+from streamelm.methods.metrics import training_metrics
+from streamelm.methods.registry import make_method
+from streamelm.model.layers import HiddenLayer, Layer
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.options import ACTIVATIONS, OPTIONS, Option
+from streamelm.settings import MethodSettings
+from streamelm.stats.moments import ColumnSums, Moments
+from streamelm.stats.products import CrossProducts, Statistics
 
-# Eigenvalues of HᵀH below this share of its centred trace are rounding, and are cut off.
+# Eigenvalues of HᵀH below this fraction of its centred trace are rounding, and are cut off.
 CUTOFF, CUTOFF_IN_DOUBLE = 3e-7, 1e-13
 RANK_TOLERANCE = 1e-6  # of a column's mean variance
+SHARED_COLUMNS = 4096  # up to which a comparison makes the linear form from PCA's XᵀX
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoencoderSettings(MethodSettings):
+    activation: str = "sigmoid"
+    C: float | None = None
+    orthonormal: bool = False
+
+    @classmethod
+    def _option(cls, name: str, value: object) -> Option:
+        """Radial functions of XA + b would learn almost nothing."""
+        return (
+            replace(OPTIONS[name], choices=ACTIVATIONS) if name == "activation" else OPTIONS[name]
+        )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SparseAutoencoderSettings(AutoencoderSettings):
+    density: float | str = 1 / 3
 
 
 @dataclass(frozen=True)
 class AutoencoderStep:
-    stage: Stage
+    """HᵀH and HᵀX."""
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        encode = self.stage.bind(arithmetic, may_round=True)
-        hidden_frame = hidden.hidden_frame(self.stage)
-        products = arithmetic.products(*reversed(self.stage.affine.weights.shape))
-        sums: Sums = {}
+    hidden: HiddenLayer
+
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
+        stage, encode = self.hidden.stage, self.hidden.bind(backend)
+        products = backend.products(*reversed(stage.affine.weights.shape))
+        columns = None
         for batch in batches:
-            x = arithmetic.block(batch.values, self.stage.frame)
-            products.add(arithmetic.block(encode(x), hidden_frame), x)
-            add_into(sums, column_sums(x, batch.rows))
-        return sums | products.sums()
-
-
-def _stage(basis: Basis) -> Stage:
-    assert basis.encoder
-    layer = basis.encoder
-    if layer.activation == "linear":  # added up about the frame; the solve puts the mean back
-        layer = dataclasses.replace(layer, mean=basis.frame.shift)
-    return Stage.of(layer, basis.frame)
-
-
-class SparseAutoencoder(Method):
-    name = "selm"
-    weight_bytes = 1
-
-    def draw(self, rng: np.random.Generator, inputs: int) -> tuple[np.ndarray, float, np.ndarray]:
-        """The weights' pattern and gain, and the bias."""
-        nodes, density = (
-            self.settings.n_components,
-            encoder.density_for(self.settings.density, inputs),
+            x = backend.block(batch.values, stage.standardizer)
+            products.add(encode(x), x)
+            columns = add(columns, ColumnSums.of(x, batch.rows))
+        if columns is None:
+            return None
+        return Statistics(
+            columns,
+            CrossProducts.of(products, backend, self.hidden.origin, columns.n_rows, columns),
         )
-        return *encoder.sparse_weights(rng, inputs, nodes, density), encoder.sparse_bias(rng, nodes)
 
-    def cost(self, source: Source) -> Cost:
-        width, nodes = source.width, self.settings.n_components
-        if self.settings.orthonormal and nodes > width:
-            raise UsageError(f"--orthonormal needs L of at most the {width} columns, not {nodes}.")
+
+class RandomWeights(NamedTuple):
+    pattern: np.ndarray
+    gain: float
+    bias: np.ndarray
+
+
+class OrthogonalAutoencoder(Method):
+    Settings = AutoencoderSettings
+    settings: AutoencoderSettings
+    weight_bytes = 24  # the draw, its factorisation and the result
+
+    def draw(self, rng: np.random.Generator, inputs: int, nodes: int) -> RandomWeights:
+        return RandomWeights(
+            weights.orthogonal_weights(rng, inputs, nodes), 1.0, weights.unit_bias(rng, nodes)
+        )
+
+    def cost(self, data: Dataset) -> Cost:
+        width, nodes = data.n_features, self.settings.n_components
+        if self.settings.orthonormal:
+            check_orthonormal(nodes, width)
+        is_in_bytes = self.weight_bytes == 1 and data.format.is_sparse
         return Cost(
-            flops_per_row=4 * source.row_cells * nodes + nodes**2,
-            cells_per_row=source.row_cells + nodes,
+            flops_per_row=4 * data.format.cells * nodes + nodes**2,
+            cells_per_row=data.format.cells + nodes,
             sums_bytes=8 * (nodes + 48) * (nodes + width + 96),
-            task_bytes=(4 if self.weight_bytes > 1 or not source.is_sparse else 1) * width * nodes,
+            task_bytes=(1 if is_in_bytes else 4) * width * nodes,
             shared_bytes=self.weight_bytes * width * nodes,
-            solve_bytes=8 * nodes * (6 * nodes + width * (1 + 2 * self.settings.orthonormal)),
+            solve_bytes=8 * nodes * (6 * nodes + width * (3 if self.settings.orthonormal else 1)),
         )
 
-    def basis(self, moments: Moments, sample: Batch | None) -> Basis:
-        settings, scale = self.settings, self.scale_for(moments)
-        rng, nodes = np.random.default_rng(settings.random_state), settings.n_components
-        # A column with no deviation has no unit to be scaled by, so it gets no weight.
-        is_used = moments.varies if scale == "feature" else np.full(len(moments.mean), True)
-        if is_used.all() or not is_used.any():
-            pattern, gain, bias = self.draw(rng, len(is_used))
-        else:
-            used, gain, bias = self.draw(rng, int(is_used.sum()))
-            pattern = np.zeros((len(is_used), nodes), used.dtype)
+    def _context(self, scale: str, moments: Moments) -> FitContext:
+        settings, nodes = self.settings, self.settings.n_components
+        rng = np.random.default_rng(settings.random_state)
+        # A constant column has no unit to be scaled by, so it gets no weight until it varies.
+        is_used = moments.varies | (scale != "feature") | (not moments.varies.any())
+        pattern, gain, bias = self.draw(rng, int(is_used.sum()), nodes)
+        if not is_used.all():
+            used, pattern = pattern, np.zeros((len(is_used), nodes), pattern.dtype)
             pattern[is_used] = used
         bias = np.zeros(nodes) if settings.activation == "linear" else bias
-        layer = Layer(*moments.scaling(scale), pattern, gain, bias, settings.activation)
-        return Basis(scale, moments, moments.frame(scale), layer)
+        encoder = Layer(
+            *moments.scaling(scale), pattern, gain=gain, bias=bias, activation=settings.activation
+        )
+        return FitContext(scale, moments, encoder)
 
-    def step(self, basis: Basis, source: Source) -> AutoencoderStep:
-        return AutoencoderStep(_stage(basis))
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        return self._context(scale, sample.moments)
 
-    def encoder(self, tally: Tally) -> Layer:
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> AutoencoderStep:
+        assert context.encoder
+        return AutoencoderStep(HiddenLayer.of(context.encoder.stage(origin)))
+
+    def encoder(self, state: FitState) -> Layer:
         """The frozen encoder. A linear one takes the exact mean, and a common scale exactly too."""
-        layer = tally.basis.encoder
+        layer = state.context.encoder
         assert layer
         if layer.activation != "linear":
             return layer
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        is_per_column = tally.basis.scale == "feature"
-        return dataclasses.replace(layer, mean=mean, scale=layer.scale if is_per_column else scale)
+        mean, scale = state.scaling
+        return replace(
+            layer, mean=mean, scale=layer.scale if state.context.scale == "feature" else scale
+        )
 
-    def normal_equations(self, tally: Tally) -> tuple[np.ndarray, np.ndarray, float]:
+    def normal_equations(self, state: FitState) -> tuple[np.ndarray, np.ndarray, float]:
         """HᵀH and HᵀX for the exactly scaled X, and the cut-off for HᵀH."""
-        from streamelm.compute.solvers import add_outer
-
-        basis, sums, moments, layer = tally.basis, tally.sums, tally.moments, self.encoder(tally)
-        assert basis.encoder
-        mean, scale = moments.scaling(basis.scale)
-        gram, cross = hidden.centred_products(sums, sums["sum"])
-        to_scaled = np.where(moments.varies, basis.frame.unit / scale, 0)
+        products, moments, layer = state.products(CrossProducts), state.moments, self.encoder(state)
+        assert state.context.encoder
+        mean, scale = state.scaling
+        gram, cross = products.centred_gram(), products.centred_cross()
+        to_scaled = np.where(moments.varies, products.right.unit / scale, 0)
+        centre = products.left.shift + products.left_sum / state.n_rows
         if layer.activation == "linear":
-            stretch = basis.encoder.scale[0] / layer.scale[0]
+            stretch = state.context.encoder.scale[0] / layer.scale[0]
             gram *= stretch**2
             to_scaled *= stretch
             centre = row_times((moments.mean - mean) / layer.scale, layer.pattern) * layer.gain
-        else:
-            centre = hidden.hidden_shift(_stage(basis)) + sums["left_sum"] / tally.rows
         cross *= to_scaled
-        cutoff = (CUTOFF_IN_DOUBLE if tally.is_double else CUTOFF) * np.trace(gram)
-        add_outer(gram, tally.rows * centre, centre)  # there is no intercept, so the means count
+        cutoff = (CUTOFF_IN_DOUBLE if state.is_double else CUTOFF) * np.trace(gram)
+        add_outer(gram, state.n_rows * centre, centre)  # there is no intercept, so the means count
         if (mean != moments.mean).any():
-            add_outer(cross, tally.rows * centre, (moments.mean - mean) / scale)
+            add_outer(cross, state.n_rows * centre, (moments.mean - mean) / scale)
         return gram, cross, cutoff
 
-    def solve(self, tally: Tally) -> Model:
-        from streamelm.compute import solvers
+    def solve(self, state: FitState) -> Solution:
+        from streamelm.linalg.cholesky import numerical_rank
+        from streamelm.linalg.eigen import orthonormal_columns
+        from streamelm.linalg.least_squares import least_squares
 
-        gram, cross, cutoff = self.normal_equations(tally)
+        gram, cross, cutoff = self.normal_equations(state)
         ridge = None if self.settings.C is None else 1 / self.settings.C
-        beta, explained, fitted = solvers.least_squares(gram, cross, ridge=ridge, cutoff=cutoff)
-        moments = tally.moments
-        mean, scale = moments.scaling(tally.basis.scale)
-        arrays = {"components": beta, "mean": mean, "scale": scale}
+        beta, explained, fitted_gram = least_squares(gram, cross, ridge=ridge, cutoff=cutoff)
+        mean, scale = state.scaling
+        tolerance = RANK_TOLERANCE * state.n_rows * np.mean((state.moments.std / scale) ** 2)
+        rank = min(numerical_rank(fitted_gram, tolerance), len(mean))
+        solution = Solution(
+            mean=mean,
+            scale=scale,
+            components=beta,
+            metrics=training_metrics(state, explained) | {"rank": rank},
+        )
         if self.settings.orthonormal:
-            arrays |= {"components": solvers.orthonormal_columns(beta.T).T, "beta": beta}
-        tolerance = RANK_TOLERANCE * tally.rows * np.mean((moments.deviation / scale) ** 2)
-        rank = min(solvers.rank_of(fitted, tolerance), len(mean))
-        return Model(tally, arrays, error_figures(tally, explained) | {"rank": rank})
+            return replace(solution, components=orthonormal_columns(beta.T).T, beta=beta)
+        return solution
 
-    def resized(self, tally: Tally) -> Tally:
-        layer, nodes = tally.basis.encoder, self.settings.n_components
-        assert layer
-        if nodes > len(layer.bias):
-            raise UsageError(f"The model has {len(layer.bias)} nodes; a larger L needs a new fit.")
-        if self.settings.orthonormal and nodes > len(layer.mean):
-            raise UsageError(f"--orthonormal needs L of at most the {len(layer.mean)} columns.")
-        layer = dataclasses.replace(
-            layer, pattern=layer.pattern[:, :nodes], bias=layer.bias[:nodes]
+    def resize(self, state: FitState) -> FitState:
+        if self.settings.orthonormal:
+            check_orthonormal(self.settings.n_components, state.n_features)
+        return with_first_nodes(state, self.settings)
+
+    def smaller(self, model: Model, size: int) -> Solution:
+        method = self.with_settings(n_components=size)
+        return method.solve(method.resize(model))
+
+    def shared_fit(self, data: Dataset, largest: int) -> Method | None:
+        settings = self.settings
+        if (
+            settings.activation != "linear"
+            or data.n_features > SHARED_COLUMNS
+            or data.format.is_sparse
+        ):
+            return None
+        pca = make_method("pca", {"scale": settings.scale, "missing": settings.missing})
+        return pca.shared_fit(data, largest)
+
+    def from_shared(self, state: FitState) -> FitState | None:
+        """With H = XA, both products follow from XᵀX."""
+        if not isinstance(covariance := state.sums.products, CrossProducts):
+            return None
+        context = self._context(state.context.scale, state.moments)
+        assert context.encoder
+        hidden = HiddenLayer.of(context.encoder.stage(covariance.left))
+        matrix = hidden.stage.affine.weights * hidden.stage.affine.gain
+        cross = matrix.T @ symmetric(covariance.gram)
+        gram = cross @ matrix
+        products = CrossProducts(
+            weight=covariance.weight,
+            left=hidden.origin,
+            right=covariance.left,
+            gram=gram,
+            cross=cross,
+            left_sum=covariance.left_sum @ matrix,
+            right_sum=covariance.left_sum,
+            right_squares=np.diag(covariance.gram).copy(),
+            rounded=np.diag(gram) * covariance.rounded.any(),
         )
-        basis = dataclasses.replace(tally.basis, encoder=layer)
-        return dataclasses.replace(tally, basis=basis, sums=hidden.first_nodes(tally.sums, nodes))
-
-    def smaller(self, model: Model, size: int) -> Model:
-        method = type(self)(dataclasses.replace(self.settings, n_components=size))
-        return method.solve(
-            method.resized(dataclasses.replace(model.tally, settings=method.settings))
-        )
-
-    def from_gram(self, tally: Tally) -> Tally:
-        """A linear auto-encoder's tally from one that holds XᵀX, with no pass."""
-        from streamelm.compute.solvers import symmetric
-
-        sums, basis = tally.sums, self.basis(tally.moments, None)
-        basis = dataclasses.replace(basis, frame=Frame(tally.basis.frame.shift, basis.frame.unit))
-        ratio, affine = tally.basis.frame.unit / basis.frame.unit, _stage(basis).affine
-        weights = affine.weights * affine.gain
-        cross = (weights.T * ratio) @ symmetric(sums["gram"]) * ratio
-        sums = sums | {"sum": sums["sum"] * ratio, "squares": sums["squares"] * ratio**2}
-        sums |= {
-            "gram": cross @ weights,
-            "cross": cross,
-            "left_sum": sums["left_sum"] * ratio @ weights,
-        }
-        return dataclasses.replace(
-            tally, method=self.name, settings=self.settings, basis=basis, sums=sums
-        )
+        sums = Statistics(state.sums.columns, products)
+        return state.replace(method=self.name, settings=self.settings, context=context, sums=sums)
 
     def reconstruct(self, model: Model) -> Chain:
-        beta = model.arrays.get("beta", model.arrays["components"])
-        return Chain.of(input_frame(model), self.encoder(model.tally), output_layer(model, beta))
+        beta = model.solution.projection if model.solution.beta is None else model.solution.beta
+        return Chain.of(model.standardizer, self.encoder(model), output_layer(model, beta))
 
 
-class OrthogonalAutoencoder(SparseAutoencoder):
-    name = "elm"
-    weight_bytes = 24  # the draw, its factorisation and the result
+class SparseAutoencoder(OrthogonalAutoencoder):
+    Settings = SparseAutoencoderSettings
+    settings: SparseAutoencoderSettings
+    weight_bytes = 1
 
-    def draw(self, rng: np.random.Generator, inputs: int) -> tuple[np.ndarray, float, np.ndarray]:
-        nodes = self.settings.n_components
-        return encoder.orthogonal_weights(rng, inputs, nodes), 1.0, encoder.unit_bias(rng, nodes)
+    def draw(self, rng: np.random.Generator, inputs: int, nodes: int) -> RandomWeights:
+        density = weights.density_for(self.settings.density, inputs)
+        return RandomWeights(
+            *weights.sparse_weights(rng, inputs, nodes, density), weights.sparse_bias(rng, nodes)
+        )

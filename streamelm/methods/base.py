@@ -1,230 +1,222 @@
-"""What a method supplies, and the parts that most methods share."""
+"""A method is a description: what it costs, freezes, adds up and solves. `jobs.fit` drives it."""
 
-import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic, dense
-from streamelm.compute.frame import Frame
-from streamelm.encoder import Layer
-from streamelm.engine.checkpoint import digest
-from streamelm.engine.engine import Engine
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
-from streamelm.engine.tasks import SumStep
-from streamelm.errors import StreamelmError, UsageError
-from streamelm.io.source import Source
-from streamelm.methods.classes import with_same_classes
-from streamelm.methods.layers import Chain, linear_layer
-from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import Moments, column_sums, drift, heaviest_row
+from streamelm.engine.sums import S, add
+from streamelm.engine.tasks import MapStep, SumStep
+from streamelm.errors import UsageError
+from streamelm.matrices import Matrix, dense
+from streamelm.methods.chains import Chain
+from streamelm.methods.registry import METHODS, Trait
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.settings import SOLVE_SETTINGS, MethodSettings
+from streamelm.stats.diagnostics import has_mixed_units, has_outliers
+from streamelm.stats.moments import ColumnSums, Moments
+from streamelm.stats.products import Statistics
 
-DROWNING_SHARE = 0.99  # of the variance in one row: the others then need double precision
-NOTABLE_SHARE = 0.25
+
+class Sample(NamedTuple):
+    """Some rows, and the best moments that are known so far: theirs, or those of all rows."""
+
+    batch: Batch
+    moments: Moments
 
 
-def signature(sums: Sums) -> str:
-    """Tells one lot of rows from another, whatever kernels or workers added it up."""
-    return digest(int(sums["rows"]), int(sums["rows_hash"]), sums["min_value"], sums["max_value"])[
-        :32
-    ]
+class Passes(Protocol):
+    """What the driver does for a method that needs more than its one pass."""
+
+    @property
+    def data(self) -> Dataset: ...
+
+    @property
+    def cores(self) -> int: ...
+
+    @property
+    def precision(self) -> str: ...
+
+    def sum(
+        self, step: SumStep[S], cost: Cost, *, label: str, precision: str | None = None
+    ) -> S: ...
+
+    def fits(self, cost: Cost) -> bool:
+        """Whether the budget allows it."""
+
+    def sample(self, method: "Method") -> Batch: ...
+
+    def fit(self, method: "Method", data: Dataset) -> FitState: ...
+
+    def over(self, rows: Matrix) -> "Passes":
+        """For passes over rows in memory, which are not counted or reported."""
+
+    def report(self, text: str) -> None: ...
 
 
 @dataclass(frozen=True)
 class MomentsStep:
-    frame: Frame
+    standardizer: Standardizer
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
+        columns = None
         for batch in batches:
-            add_into(sums, column_sums(arithmetic.block(batch.values, self.frame), batch.rows))
-        return sums
+            columns = add(
+                columns, ColumnSums.of(backend.block(batch.values, self.standardizer), batch.rows)
+            )
+        if columns is None:
+            return None
+        return Statistics(columns)
+
+
+def moments_cost(data: Dataset, solve_bytes: int = 0) -> Cost:
+    cells = data.format.cells
+    return Cost(
+        flops_per_row=cells,
+        cells_per_row=cells,
+        sums_bytes=32 * data.n_features,
+        solve_bytes=solve_bytes,
+    )
 
 
 class Method(ABC):
-    """A method that is solved from the sums of one pass. Others override `fit`."""
+    """Only `cost` and `solve` are required. With the defaults, the pass adds up column moments."""
 
-    name: str
-    auto_scale = "auto"  # what --scale auto means here
-    passes = 1  # at least
-    is_additive: ClassVar[bool] = True  # whether rows can be added to a fit
-    uses_labels: ClassVar[bool] = False
-    follows_drift: ClassVar[bool] = True  # whether a sample that misleads calls for a second pass
+    Settings: ClassVar[type[MethodSettings]] = MethodSettings
+    solve_settings: ClassVar[tuple[str, ...]] = SOLVE_SETTINGS  # that `refit` may change
+    auto_scale = "auto"  # what that setting means here; "auto" itself looks at the units
+    settings: Any  # each method narrows it to its `Settings`
 
-    def __init__(self, settings: Any) -> None:
-        self.settings = settings
+    def __init__(self, name: str, settings: MethodSettings) -> None:
+        self.name, self.settings = name, settings
 
-    @abstractmethod
-    def cost(self, source: Source) -> Cost:
-        """What a pass and the solve take. Refuses settings that do not suit this shape."""
+    def has(self, trait: Trait) -> bool:
+        return trait in METHODS[self.name].traits
 
-    def basis(self, moments: Moments, sample: Batch) -> Basis:
-        """By default, only a frame."""
-        scale = self.scale_for(moments)
-        return Basis(scale, moments, moments.frame(scale))
+    def with_settings(self, **changes: Any) -> Self:
+        return type(self)(self.name, replace(self.settings, **changes))
 
-    def scale_for(self, moments: Moments) -> str:
-        scale = self.settings.scale
-        return moments.chosen_scale(self.auto_scale if scale == "auto" else scale)
+    # Before the pass
 
-    def step(self, basis: Basis, source: Source) -> SumStep:
-        """By default, only the column sums."""
-        return MomentsStep(basis.frame)
-
-    def classes(self, source: Source) -> np.ndarray | None:
-        return None
-
-    def suited_to(self, source: Source, engine: Engine) -> "Method":
+    def select_solver(self, data: Dataset, fits: Callable[[Cost], bool]) -> "Method":
         """The form of this method that suits the data's shape and the budget."""
         return self
 
-    def guarded(self, source: Source) -> Source:
-        """`source`, set to refuse any values that this method cannot take."""
-        return source
+    @abstractmethod
+    def cost(self, data: Dataset) -> Cost:
+        """What a pass and the solve take. Refuses settings that do not suit this shape."""
+
+    def least_passes(self, data: Dataset) -> int:
+        return 1
+
+    def scale_for(self, moments: Moments, *, is_grid: bool) -> str:
+        scale = self.auto_scale if self.settings.scale == "auto" else self.settings.scale
+        return resolved_scale(scale, moments, is_grid=is_grid)
+
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        """Whatever is frozen for all passes, and for all rows that are added later."""
+        return FitContext(scale, sample.moments)
+
+    # The pass
+
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> SumStep[Statistics]:
+        """What to add up. `origin` lies near the centre of these rows, of which `sample` has some."""
+        return MomentsStep(origin)
+
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
+        """Asked before the pass, with no `state`, and again after it. A yes then repeats it."""
+        return has_outliers(sample.moments, sample.batch.values, unit)
+
+    def finish(self, state: FitState, passes: Passes) -> FitState:
+        """After the pass. A method that iterates does so here."""
+        return state
+
+    # The solve
 
     @abstractmethod
-    def solve(self, tally: Tally) -> Model: ...
+    def solve(self, state: FitState) -> Solution: ...
 
-    def tally(self, basis: Basis, source: Source, engine: Engine, *, double: bool = False) -> Tally:
-        """One pass with a frozen basis."""
-        precision = "double" if double else engine.settings.precision
-        sums = engine.sum(self.step(basis, source), source, self.cost(source), precision=precision)
-        if "rows" not in sums:
-            raise StreamelmError(f"Every row of {source.name} has NaN; try --missing mean.")
-        if not np.isfinite(sums["squares"]).all():
-            raise StreamelmError(
-                f"The values of {source.name} span too wide a range; rescale them."
-            )
-        row, share = heaviest_row(sums)
-        notes = [f"Row {row} alone holds {share:.0%} of the variance."] * (share > NOTABLE_SHARE)
-        is_double, parts = precision == "double", (signature(sums), *source.signatures())
-        if len(set(parts)) < len(parts):
-            notes.append("An input is given more than once, and its rows count each time.")
-        classes = self.classes(source)
-        return Tally(
-            self.name,
-            self.settings,
-            source.layout,
-            basis,
-            sums,
-            is_double,
-            parts,
-            tuple(notes),
-            classes,
-        )
+    def resize(self, state: FitState) -> FitState:
+        """`state` with this method's settings, and no more nodes than its L."""
+        return state.replace(settings=self.settings)
 
-    def sample(self, source: Source, engine: Engine) -> Batch:
-        return engine.sample(source, self.cost(source), self.settings.random_state)
-
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        return self.fit_from(self.sample(source, engine), source, engine)
-
-    def fit_from(self, sample: Batch, source: Source, engine: Engine) -> Tally:
-        basis = self.basis(Moments.of(sample.values), sample)
-        tally = self.tally(basis, source, engine)
-        exact, reasons = tally.moments, []
-        if self.follows_drift and (change := drift(exact, basis.sample, basis.scale)):
-            reasons.append(f"over all rows {change}, beside the sample")
-            basis = self.basis(exact, sample)
-        double = not tally.is_double and self.needs_double(tally)
-        if double:
-            reasons.append("the data needs double precision")
-        if not reasons:
-            return tally
-        del tally
-        tally = self.tally(basis, source, engine, double=double)
-        note = f"A second pass was made: {', and '.join(reasons)}."
-        return dataclasses.replace(tally, notes=(*tally.notes, note))
-
-    def needs_double(self, tally: Tally) -> bool:
-        return heaviest_row(tally.sums)[1] > DROWNING_SHARE
-
-    def aligned(self, first: Tally, second: Tally) -> tuple[Tally, Tally]:
-        """Both, with sums of the same names and shapes."""
-        return with_same_classes(first, second)
-
-    def encoder(self, tally: Tally) -> Layer | None:
-        return tally.basis.encoder
-
-    def resized(self, tally: Tally) -> Tally:
-        """`tally`, made to suit this method's L. The default suits any."""
-        return tally
-
-    def smaller(self, model: Model, size: int) -> Model | None:
-        """The model with only its first components, where the sums give that."""
+    def smaller(self, model: Model, size: int) -> Solution | None:
+        """What a smaller L would give, where the sums show that."""
         return None
 
-    def transform(self, model: Model) -> Any:
-        arrays = model.arrays
-        components = arrays["components"]
+    def shared_fit(self, data: Dataset, largest: int) -> "Method | None":
+        """In a comparison: the method whose one fit `from_shared` can make this one's from."""
+        return None
+
+    def from_shared(self, state: FitState) -> FitState | None:
+        return self.resize(state)
+
+    def encoder(self, state: FitState) -> Layer | None:
+        return state.context.encoder
+
+    # Applying the model. Each is called only if the registry gives the method that trait.
+
+    def transform(self, model: Model) -> MapStep:
+        solution = model.solution
+        weights = solution.projection.T
         layer = Layer(
-            arrays["mean"], arrays["scale"], components.T, 1.0, np.zeros(components.shape[0])
+            solution.mean, solution.scale, weights, gain=1.0, bias=np.zeros(weights.shape[1])
         )
-        return Chain.of(input_frame(model), layer)
+        return Chain.of(model.standardizer, layer)
 
-    def inverse(self, model: Model) -> Any:
+    def inverse(self, model: Model) -> MapStep:
         """The shortest rows whose transform is nearest to the codes."""
-        from streamelm.compute.solvers import pseudo_inverse
+        from streamelm.linalg.least_squares import pseudo_inverse
 
-        weights = pseudo_inverse(dense(model.arrays["components"]).astype(float, copy=False)).T
-        return Chain.of(Frame.identity(len(weights)), output_layer(model, weights))
+        return Chain.back(
+            model, pseudo_inverse(dense(model.solution.projection).astype(float, copy=False))
+        )
 
-    def reconstruct(self, model: Model) -> Any:
-        raise UsageError(f"{self.name} is not an auto-encoder; use transform and then inverse.")
+    def reconstruct(self, model: Model) -> MapStep:
+        raise NotImplementedError
 
-    def predict(self, model: Model) -> Any:
-        raise UsageError(f"{self.name} reduces rows and predicts nothing; use transform.")
+    def predict(self, model: Model) -> MapStep:
+        raise NotImplementedError
 
-    scores = predict
-
-
-class MomentsOnly(Method):
-    """The first pass of a method that needs the exact scaling before it can start."""
-
-    follows_drift = False
-
-    def __init__(self, method: Method) -> None:
-        super().__init__(method.settings)
-        self.name, self._method = method.name, method
-
-    def cost(self, source: Source) -> Cost:
-        return Cost(source.row_cells, source.row_cells, 32 * source.width)
-
-    def scale_for(self, moments: Moments) -> str:
-        return self._method.scale_for(moments)
-
-    def needs_double(self, tally: Tally) -> bool:
-        return False
-
-    def solve(self, tally: Tally) -> Model:
-        return self._method.solve(tally)
+    def scores(self, model: Model) -> MapStep:
+        raise NotImplementedError
 
 
-def components_for(settings: Any, rows: int, width: int, *, may_exceed: bool = False) -> int:
-    count = settings.n_components or min(100, rows, width)
-    if count > width and not may_exceed:
-        raise UsageError(f"--L can be at most the {width} columns, not {count}.")
-    return count
+def resolved_scale(scale: str, moments: Moments, *, is_grid: bool) -> str:
+    """With auto decided: one scale for all columns, unless their units differ."""
+    if scale != "auto":
+        return scale
+    return "feature" if has_mixed_units(moments, is_grid=is_grid) else "global"
 
 
-def input_frame(model: Model) -> Frame:
-    return model.tally.moments.frame(model.tally.basis.scale)
+def with_first_nodes(state: FitState, settings: MethodSettings) -> FitState:
+    """For a method whose L counts the nodes of its encoder."""
+    encoder, count = state.context.encoder, settings.n_components
+    assert encoder
+    if count > len(encoder.bias):
+        raise UsageError(
+            f"The model has {len(encoder.bias)} nodes; a larger `--L` needs a new fit."
+        )
+    products: Any = state.sums.products
+    return state.replace(
+        settings=settings,
+        context=replace(state.context, encoder=encoder.first_nodes(count)),
+        sums=Statistics(state.sums.columns, products.first_nodes(count)),
+    )
 
 
-def output_layer(model: Model, weights: Any, bias: Any = 0) -> Layer:
-    """Applies `weights` and `bias`, and goes from the scaled data back to the input's units."""
-    layout, scale = model.tally.layout, model.arrays["scale"]
-    full_bias = np.full(layout.full_width, np.nan)  # a column that was left out comes back as NaN
-    full_bias[layout.kept] = model.arrays["mean"] + bias * scale
-    if isinstance(weights, np.ndarray):
-        full = np.zeros((len(weights), layout.full_width))
-        full[:, layout.kept] = weights * scale
-    else:
-        parts = weights.data * scale[weights.indices], layout.kept[weights.indices], weights.indptr
-        full = type(weights)(parts, (weights.shape[0], layout.full_width))
-    return linear_layer(full, full_bias)
+def check_orthonormal(count: int, n_features: int) -> None:
+    if count > n_features:
+        raise UsageError(
+            f"`--orthonormal` needs L of at most the {n_features} columns, not {count}."
+        )

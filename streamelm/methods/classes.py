@@ -1,6 +1,5 @@
-"""Class labels: which there are, how a block's become columns, and how two tallies' are joined."""
+"""Class labels: which there are, how a block's become columns, and how two fits' are joined."""
 
-import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +7,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from streamelm.data.dataset import Dataset
+from streamelm.data.inputs import Labels
+from streamelm.data.source import Source
 from streamelm.errors import StreamelmError
-from streamelm.io.source import Labels, Source
-from streamelm.model import Tally
+from streamelm.model.state import FitState
+from streamelm.stats.products import Statistics
 
 MOST_CLASSES = 20_000
 
@@ -22,7 +24,8 @@ class Classes:
     stored: np.ndarray  # the values in the labels' source, sorted
     positions: np.ndarray  # of each of those among the names
 
-    def one_hot(self, labels: np.ndarray) -> np.ndarray:
+    def one_hot(self, labels: np.ndarray | None) -> np.ndarray:
+        assert labels is not None
         columns = self.positions[np.searchsorted(self.stored, labels[:, 0])]
         result = np.zeros((len(labels), len(self.names)), np.float32)
         result[np.arange(len(labels)), columns] = 1
@@ -32,33 +35,41 @@ class Classes:
 _surveyed: WeakKeyDictionary[Source, Classes] = WeakKeyDictionary()
 
 
-def _survey(labels: Labels) -> Classes:
-    source, counts, start = labels.source, Counter[Any](), 0
-    if source.width > 1:
+def _check_classes(values: np.ndarray, labels: Labels, start: int) -> None:
+    name = labels.source.name
+    is_missing = values < 0 if labels.names is not None else ~np.isfinite(values)
+    if is_missing.any():
         raise StreamelmError(
-            f"{source.name} has {source.width} columns, and a row can have only one class."
+            f"The label of row {start + is_missing.argmax()} in {name} is missing (NaN or infinity)."
         )
-    for slab in source.stream(range(source.rows)):
-        values = slab[:, 0]
-        is_missing = values < 0 if labels.names is not None else ~np.isfinite(values)
-        if is_missing.any():
-            row = start + is_missing.argmax()
-            raise StreamelmError(
-                f"The label of row {row} in {source.name} is missing (NaN or infinity)."
-            )
-        if values.dtype.kind == "f" and (values % 1).any():
-            raise StreamelmError(
-                f"Unknown label type: {source.name} holds continuous values, such as "
-                f"{values[(values % 1).argmax()]:g}; use elm-regressor for those."
-            )
+    if values.dtype.kind == "f" and (values % 1).any():
+        raise StreamelmError(
+            f"Unknown label type: {name} holds continuous values, such as "
+            f"{values[(values % 1).argmax()]:g}; use elm-regressor for those."
+        )
+    if values.dtype == np.float64 and np.abs(values).max() >= 2**53:
+        raise StreamelmError(
+            f"{name} holds codes with more digits than a float keeps; store them as text or integers."
+        )
+
+
+def _survey(labels: Labels) -> Classes:
+    source = labels.source
+    if source.format.n_features > 1:
+        raise StreamelmError(
+            f"{source.name} has {source.format.n_features} columns, and a row can have only one class."
+        )
+    counts = Counter[Any]()
+    for slab in source.stream_all():
+        values = np.asarray(slab)[:, 0]
+        _check_classes(values, labels, counts.total())
         found, times = np.unique(values, return_counts=True)
         counts.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
         if len(counts) > MOST_CLASSES:
             raise StreamelmError(
                 f"{source.name} has over {MOST_CLASSES:,} classes, which is the limit."
             )
-        start += len(values)
-    stored = np.array(sorted(counts), source.dtype)
+    stored = np.array(sorted(counts), source.format.dtype)
     names, positions = np.unique(
         stored if labels.names is None else labels.names[stored], return_inverse=True
     )
@@ -70,12 +81,12 @@ def _survey(labels: Labels) -> Classes:
     )
 
 
-def classes_of(source: Source) -> Classes:
+def classes_of(data: Dataset) -> Classes:
     """Reads the labels once, and none of the rows."""
-    assert source.labels
-    if source.labels.source not in _surveyed:
-        _surveyed[source.labels.source] = _survey(source.labels)
-    return _surveyed[source.labels.source]
+    assert data.labels
+    if data.labels.source not in _surveyed:
+        _surveyed[data.labels.source] = _survey(data.labels)
+    return _surveyed[data.labels.source]
 
 
 def check_several(classes: np.ndarray) -> None:
@@ -85,23 +96,19 @@ def check_several(classes: np.ndarray) -> None:
         )
 
 
-def _widened(tally: Tally, classes: np.ndarray) -> Tally:
-    assert tally.classes is not None
-    sums = dict(tally.sums)
-    for name in [name for name in sums if "class_" in name]:
-        sums[name] = np.zeros((*sums[name].shape[:-1], len(classes)), sums[name].dtype)
-        sums[name][..., np.searchsorted(classes, tally.classes)] = tally.sums[name]
-    return dataclasses.replace(tally, sums=sums, classes=classes)
-
-
-def with_same_classes(first: Tally, second: Tally) -> tuple[Tally, Tally]:
-    if (
-        first.classes is None
-        or second.classes is None
-        or np.array_equal(first.classes, second.classes)
-    ):
-        return first, second
-    if (first.classes.dtype.kind == "U") != (second.classes.dtype.kind == "U"):
+def check_alike(first: np.ndarray, second: np.ndarray) -> None:
+    if (first.dtype.kind == "U") != (second.dtype.kind == "U"):
         raise StreamelmError("Some of the labels are text and others numbers; make them alike.")
-    classes = np.union1d(first.classes, second.classes)
-    return _widened(first, classes), _widened(second, classes)
+
+
+def with_classes_of(state: FitState, other: FitState) -> FitState:
+    """`state`, with empty sums for the classes that only `other` has."""
+    if state.classes is None or other.classes is None:
+        return state
+    check_alike(state.classes, other.classes)
+    classes = np.union1d(state.classes, other.classes)
+    if len(classes) == len(state.classes):
+        return state
+    products: Any = state.sums.products
+    widened = products.with_classes(np.searchsorted(classes, state.classes), len(classes))
+    return state.replace(sums=Statistics(state.sums.columns, widened), classes=classes)

@@ -1,133 +1,144 @@
 """elm-classifier and pc-elm: a regressor whose targets are ±1 for each class."""
 
-import dataclasses
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamelm import encoder
-from streamelm.engine.engine import Engine
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.errors import UsageError
-from streamelm.io.request import listed
-from streamelm.io.source import Source
+from streamelm.errors import UsageError, listed
+from streamelm.matrices import Matrix
+from streamelm.methods.base import Passes, Sample
 from streamelm.methods.classes import classes_of
-from streamelm.methods.network_sums import NetworkStep
-from streamelm.methods.predictions import Decision
-from streamelm.methods.regressor import BIAS_SPREAD, Regressor, hidden_stage
-from streamelm.methods.srp import SRP, srp_layer
-from streamelm.model import Basis, Model, Tally
+from streamelm.methods.networks import NetworkStep
+from streamelm.methods.regressor import BIAS_SPREAD, Prediction, Regressor, RegressorSettings
+from streamelm.methods.srp import SRPSettings, srp_layer, srp_like
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.options import RADIAL_ACTIVATIONS
+from streamelm.stats.products import CrossProducts, HiddenRows
 
 
-def _named_weights(text: str | dict[str, float]) -> dict[str, float]:
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassifierSettings(RegressorSettings):
+    class_weight: str | dict | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PCELMSettings(ClassifierSettings, SRPSettings):
+    pass
+
+
+def _named_weights(given: str | dict[str, float]) -> dict[str, float]:
     try:
         pairs = (
-            text.items()
-            if isinstance(text, dict)
-            else (item.rsplit("=", 1) for item in text.split(","))
+            given.items()
+            if isinstance(given, dict)
+            else (item.rsplit("=", 1) for item in given.split(","))
         )
-        weights = {name.strip(): float(weight) for name, weight in pairs}
+        weights = {_label_text(name.strip()): float(weight) for name, weight in pairs}
     except ValueError:
         weights = {}
     if not weights or not all(0 <= weight < np.inf for weight in weights.values()):
         raise UsageError(
-            f"--class-weight must be balanced, or a list such as cat=1,dog=5, not {text}."
+            f"`--class-weight` must be balanced, or a list such as cat=1,dog=5, not {given}."
         )
     return weights
 
 
-def _label_text(label: Any) -> str:
+def _label_text(label: object) -> str:
     return str(label).removesuffix(".0")
 
 
+def _class_texts(data: Dataset) -> list[str]:
+    return [_label_text(name) for name in classes_of(data).names.tolist()]
+
+
+def _frozen_weights(context: FitContext) -> dict[str, float]:
+    names, weights = (np.asarray(context.frozen[key]).tolist() for key in ("weighted", "weights"))
+    return dict(zip(names, weights, strict=True))
+
+
 class Classifier(Regressor):
-    name = "elm-classifier"
+    Settings = ClassifierSettings
+    settings: ClassifierSettings
 
-    def _outputs(self, source: Source) -> int:
-        return len(self.classes(source))
+    def _n_outputs(self, data: Dataset) -> int:
+        return len(classes_of(data).names)
 
-    def classes(self, source: Source) -> np.ndarray:
-        return classes_of(source).names
-
-    def _target_arrays(self, sample: Batch) -> dict[str, np.ndarray]:
-        return self._weights
-
-    def _weigh(self, source: Source) -> None:
-        """The weights are frozen with the encoder, since they are inside the sums."""
-        classes, asked = classes_of(source), self.settings.class_weight
-        names = [_label_text(name) for name in classes.names.tolist()]
+    def _class_weights(self, data: Dataset) -> dict[str, Matrix]:
+        """They are frozen with the encoder, since they are inside the sums."""
+        counts, asked = classes_of(data).counts, self.settings.class_weight
         if asked == "balanced":
-            weights = dict(zip(names, classes.counts.mean() / classes.counts, strict=True))
+            weights = dict(zip(_class_texts(data), counts.mean() / counts, strict=True))
         else:
-            weights = {_label_text(k): v for k, v in _named_weights(asked).items()} if asked else {}
-        self._weights = {
+            weights = _named_weights(asked) if asked else {}
+        return {
             "weighted": np.array(list(weights), str),
             "weights": np.array(list(weights.values())),
         }
 
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        self._weigh(source)
-        return super().fit(source, engine)
-
-    def tally(self, basis: Basis, source: Source, engine: Engine, *, double: bool = False) -> Tally:
-        tally = super().tally(basis, source, engine, double=double)
-        unseen = set(basis.arrays["weighted"].tolist()) - set(
-            map(_label_text, self.classes(source).tolist())
-        )
-        note = f"There is a class weight for {listed(sorted(unseen))}, but no such row here."
-        return dataclasses.replace(tally, notes=tally.notes + (note,) * bool(unseen))
-
-    def step(self, basis: Basis, source: Source) -> NetworkStep:
-        classes, known = (
-            classes_of(source),
-            dict(zip(basis.arrays["weighted"].tolist(), basis.arrays["weights"], strict=True)),
-        )
-        weights = np.array([known.get(_label_text(name), 1.0) for name in classes.names.tolist()])
-        return NetworkStep(
-            basis.frame, hidden_stage(basis), self._keeps_rows(source), classes, weights
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        return replace(
+            super().prepare(scale, sample, passes), frozen=self._class_weights(passes.data)
         )
 
-    def _has_intercept(self, basis: Basis) -> bool:
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> NetworkStep:
+        known = _frozen_weights(context)
+        weights = np.array([known.get(name, 1.0) for name in _class_texts(data)])
+        plus_or_minus_one = Standardizer(np.full(len(weights), -1.0), np.full(len(weights), 2.0))
+        step = self._step(context, origin, data, plus_or_minus_one)
+        return replace(step, classes=classes_of(data), class_weights=weights)
+
+    def finish(self, state: FitState, passes: Passes) -> FitState:
+        if unseen := sorted(_frozen_weights(state.context).keys() - {*_class_texts(passes.data)}):
+            return state.with_notes(
+                f"There is a class weight for {listed(unseen)}, but no such row here."
+            )
+        return state
+
+    def _has_intercept(self, sums: CrossProducts | HiddenRows) -> bool:
         return self._is_linear
 
-    def solve(self, tally: Tally) -> Model:
-        model = super().solve(tally)
-        del model.figures["explained"]  # of the ±1 targets, which says little
-        return model
+    def solve(self, state: FitState) -> Solution:
+        solution = super().solve(state)
+        del solution.metrics["explained"]  # of the ±1 targets, which says little
+        return replace(solution, target_mean=None)
 
-    def predict(self, model: Model) -> Decision:
-        assert model.tally.classes is not None
-        return Decision(self.scores(model), model.tally.classes)
+    def predict(self, model: Model) -> Prediction:
+        return Prediction(self._scores(model), classes=model.classes)
 
 
 class PCELM(Classifier):
     """Zhao and Mao's partially connected ELM: its input weights come from SRP."""
 
-    name = "pc-elm"
-    follows_drift = False
-    passes = 2
+    Settings = PCELMSettings
+    settings: PCELMSettings
+    solve_settings = ("n_components", "C")  # η shaped the encoder
 
-    def cost(self, source: Source) -> Cost:
-        if self.settings.activation in ("linear", *encoder.RADIAL):
+    def least_passes(self, data: Dataset) -> int:
+        return 2
+
+    def cost(self, data: Dataset) -> Cost:
+        if self.settings.activation in ("linear", *RADIAL_ACTIVATIONS):
             raise UsageError(
-                f"pc-elm has additive nodes, so it cannot take --activation {self.settings.activation}."
+                "pc-elm has additive nodes, so it cannot take "
+                f"`--activation {self.settings.activation}`."
             )
-        SRP(self.settings).cost(source)
-        sparse = 16 * self.settings.n_components * int(np.sqrt(source.width))
-        return dataclasses.replace(super().cost(source), shared_bytes=sparse)
+        srp_like(self.settings).cost(data)
+        return replace(
+            super().cost(data),
+            shared_bytes=16 * self.settings.n_components * int(np.sqrt(data.n_features)),
+        )
 
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        self._weigh(source)
-        settings = self.settings
-        layer, first = srp_layer(
-            settings, settings.n_components, settings.activation, source, engine
-        )
-        bias = BIAS_SPREAD * np.random.default_rng([settings.random_state, 2]).standard_normal(
-            len(layer.bias)
-        )
-        layer = dataclasses.replace(layer, bias=bias)
-        moments, scale = first.moments, first.basis.scale
-        return self.tally(
-            Basis(scale, moments, moments.frame(scale), layer, self._weights), source, engine
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        first = passes.fit(srp_like(self.settings), passes.data)
+        rng = np.random.default_rng([self.settings.random_state, 2])
+        bias = BIAS_SPREAD * rng.standard_normal(self.settings.n_components)
+        encoder = replace(srp_layer(first), bias=bias, activation=self.settings.activation)
+        return FitContext(
+            first.context.scale, first.moments, encoder, self._class_weights(passes.data)
         )

@@ -1,77 +1,98 @@
 """What the methods that make many passes share: a first pass for the scaling, and when to stop."""
 
-import dataclasses
 from abc import abstractmethod
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 
-from streamelm.engine.engine import Engine
-from streamelm.engine.reading import Batch
+from streamelm.data.dataset import Dataset
+from streamelm.engine.plan import Cost
+from streamelm.engine.sampling import sample_bytes
 from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import Method, MomentsOnly, components_for
-from streamelm.methods.figures import residual_figures
-from streamelm.model import Model, Tally
+from streamelm.matrices import Matrix
+from streamelm.methods.base import Method, Passes, Sample
+from streamelm.methods.metrics import error_metrics
+from streamelm.model.state import FitState, Solution
+from streamelm.settings import MethodSettings
 
 PATIENCE = 3  # passes over which the loss must fall
 
 
-class IterativeMethod(Method):
-    is_additive = False
-    passes = 2
+@dataclass(eq=False, repr=False)
+class IterativeSettings(MethodSettings):
+    n_components: int | None = None  # None: 100, or as many as the data has
+    _: KW_ONLY
+    tol: float = 2e-4
+    max_passes: int = 200
 
-    def count(self, source: Source) -> int:
-        return components_for(self.settings, source.rows, source.width, may_exceed=True)
 
-    @abstractmethod
-    def iterate(
-        self, tally: Tally, sample: Batch, source: Source, engine: Engine
-    ) -> tuple[dict[str, Any], float]:
-        """The model's arrays, and the sum of squared errors on the scaled data."""
+@dataclass
+class Descent:
+    """The lowest loss after each pass, as a fraction of the data's squares."""
 
-    def goes_on(self, loss: float, engine: Engine) -> bool:
-        """Told each pass's loss, as a share of the data's squares. The lowest so far is recorded."""
-        losses = self._losses
+    settings: IterativeSettings
+    passes: Passes
+    losses: list[float] = field(default_factory=list)
+    has_converged: bool = False
+
+    def should_continue(self, loss: float) -> bool:
+        losses = self.losses
         losses.append(min([loss, *losses[-1:]]))
-        engine.report(f"Pass {len(losses)}: loss {losses[-1]:.6g}")
+        self.passes.report(f"Pass {len(losses)}: loss {losses[-1]:.6g}")
         if len(losses) > PATIENCE:
             fall = (losses[-1 - PATIENCE] - losses[-1]) / PATIENCE
-            self._has_converged = fall <= self.settings.tol * losses[-1] or losses[-1] < 1e-8
-        return not self._has_converged and len(losses) < self.settings.max_passes
+            self.has_converged = fall <= self.settings.tol * losses[-1] or losses[-1] < 1e-8
+        return not self.has_converged and len(losses) < self.settings.max_passes
 
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        sample = self.sample(source, engine)
-        tally = MomentsOnly(self).fit_from(sample, source, engine)
-        self._losses: list[float] = []
-        self._has_converged = False
-        arrays, residual = self.iterate(tally, sample, source, engine)
-        arrays |= {"residual": np.array(residual), "losses": np.array(self._losses)}
-        notes = tally.notes
-        if not self._has_converged:
-            notes += (
-                f"The loss was still falling after {len(self._losses)} passes; see --max-passes.",
-            )
-        basis = dataclasses.replace(tally.basis, arrays=arrays)
-        return dataclasses.replace(tally, basis=basis, is_additive=False, notes=notes)
 
-    def resized(self, tally: Tally) -> Tally:
-        if self.settings.n_components not in (None, len(tally.basis.arrays["components"])):
+def with_sample_svd(cost: Cost, data: Dataset) -> Cost:
+    """The start is found between two passes, on the sample and a copy of it in float64."""
+    copies = 1 if data.format.is_sparse else 1 + 8 / data.format.dtype.itemsize
+    return replace(cost, solve_bytes=cost.solve_bytes + int(copies * sample_bytes(data)))
+
+
+class IterativeMethod(Method):
+    settings: IterativeSettings
+
+    def count(self, data: Dataset) -> int:
+        return self.settings.n_components or min(100, data.n_rows, data.n_features)
+
+    def least_passes(self, data: Dataset) -> int:
+        return 2
+
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
+        return False
+
+    @abstractmethod
+    def iterate(self, state: FitState, descent: Descent) -> tuple[dict[str, Matrix], float]:
+        """The arrays to freeze, and the sum of squared errors on the scaled data."""
+
+    def finish(self, state: FitState, passes: Passes) -> FitState:
+        descent = Descent(self.settings, passes)
+        frozen, residual = self.iterate(state, descent)
+        frozen |= {"residual": np.array(residual), "losses": np.array(descent.losses)}
+        state = state.replace(context=replace(state.context, frozen=frozen), is_additive=False)
+        if descent.has_converged:
+            return state
+        return state.with_notes(
+            f"The loss was still falling after {len(descent.losses)} passes; see `--max-passes`."
+        )
+
+    def resize(self, state: FitState) -> FitState:
+        if self.settings.n_components not in (None, state.context.frozen["components"].shape[0]):
             raise UsageError(
                 f"The components of {self.name} are fitted together; another L needs a new fit."
             )
-        return tally
+        return super().resize(state)
 
-    def solve(self, tally: Tally) -> Model:
-        frozen = tally.basis.arrays
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        arrays = {
-            "components": frozen["components"],
-            "mean": mean,
-            "scale": scale * frozen.get("shrink", 1),
-        }
-        figures: dict[str, Any] = {
-            "L": len(frozen["components"]),
-            "losses": frozen["losses"].tolist(),
-        }
-        return Model(tally, arrays, residual_figures(tally, float(frozen["residual"])) | figures)
+    def solve(self, state: FitState) -> Solution:
+        frozen = {name: np.asarray(array) for name, array in state.context.frozen.items()}
+        metrics = error_metrics(
+            state.moments, state.scaling, float(frozen["residual"]) / state.n_rows
+        )
+        return Solution(
+            mean=state.scaling.mean,
+            scale=state.scaling.scale * frozen.get("shrink", 1),
+            components=frozen["components"],
+            metrics=metrics | {"L": len(frozen["components"]), "losses": frozen["losses"].tolist()},
+        )

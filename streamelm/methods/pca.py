@@ -1,176 +1,255 @@
-"""pca: from XᵀX in one pass where that fits, and otherwise by iterating the linear sketch."""
+"""pca: from XᵀX in one pass, or for wide data from XXᵀ or by iterating a linear sketch."""
 
-import dataclasses
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Frame
-from streamelm.engine.engine import Engine
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
+from streamelm.engine.sums import add
+from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError, UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import Method, MomentsOnly, components_for
+from streamelm.methods.base import Method, MomentsStep, Passes, Sample
 from streamelm.methods.covariance import FEW_ROWS, Covariance, sketch_cost, spare_width
-from streamelm.methods.figures import error_figures
-from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import column_sums
+from streamelm.methods.metrics import training_metrics
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.options import OPTIONS, Option
+from streamelm.settings import MethodSettings
+from streamelm.stats.diagnostics import has_weak_directions
+from streamelm.stats.moments import ColumnSums
+from streamelm.stats.products import CrossProducts, Statistics
 
 ALWAYS_GRAM = 4096  # columns; above it, sparse data and few rows go faster by the sketch
 SMALL_VARIANCE = 1e-6  # of the total: single precision cannot resolve less
 NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12
 
 
+@dataclass(eq=False, repr=False)
+class PCASettings(MethodSettings):
+    n_components: int | float | None = None  # None: 100, or as many as the data has
+    _: KW_ONLY
+    whiten: bool = False
+
+    @classmethod
+    def _option(cls, name: str, value: object) -> Option:
+        is_fraction = name == "n_components" and isinstance(value, float) and 0 < value < 1
+        return replace(OPTIONS[name], kind=float) if is_fraction else OPTIONS[name]
+
+
 @dataclass(frozen=True)
 class GramStep:
-    frame: Frame
+    standardizer: Standardizer
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        products = arithmetic.products(len(self.frame.shift))
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
+        products = backend.products(len(self.standardizer.shift))
+        columns = None
         for batch in batches:
-            x = arithmetic.block(batch.values, self.frame)
+            x = backend.block(batch.values, self.standardizer)
             products.add(x)
-            add_into(sums, column_sums(x, batch.rows))
-        return sums | products.sums()
+            columns = add(columns, ColumnSums.of(x, batch.rows))
+        if columns is None:
+            return None
+        return Statistics(
+            columns, CrossProducts.of(products, backend, self.standardizer, columns.n_rows)
+        )
 
 
 class PCA(Method):
-    name = "pca"
+    Settings = PCASettings
+    settings: PCASettings
     auto_scale = "center"
-    follows_drift = False
-    _is_sketched = False
 
-    def _count(self, rows: int, width: int) -> int:
-        """For a share of the variance, all."""
-        is_share = isinstance(self.settings.n_components, float)
-        return min(rows, width) if is_share else components_for(self.settings, rows, width)
+    @property
+    def _fraction(self) -> float | None:
+        """Of the variance, if L is given so."""
+        return self.settings.n_components if isinstance(self.settings.n_components, float) else None
 
-    def _first_wanted(self, source: Source) -> int:
-        """For a share of the variance, a first guess."""
-        count = self._count(source.rows, source.width)
-        return min(100, count) if isinstance(self.settings.n_components, float) else count
+    def _count(self, n_rows: int, n_features: int) -> int:
+        """For a fraction of the variance, all."""
+        if self._fraction:
+            return min(n_rows, n_features)
+        count = int(self.settings.n_components or min(100, n_rows, n_features))
+        if count > n_features:
+            raise UsageError(f"`--L` can be at most the {n_features} columns, not {count}.")
+        return count
 
-    def cost(self, source: Source) -> Cost:
-        width, count = source.width, self._count(source.rows, source.width)
-        if self._is_sketched:
-            return sketch_cost(source, spare_width(self._first_wanted(source), width))
-        solve_bytes = 8 * width * (2 * width + 4 * count)
-        return Cost(width**2, width, 8 * (width + 48) ** 2, solve_bytes=solve_bytes)
-
-    def suited_to(self, source: Source, engine: Engine) -> Method:
-        is_worth_it = source.width <= ALWAYS_GRAM or not (
-            source.is_sparse or source.rows <= FEW_ROWS
+    def cost(self, data: Dataset) -> Cost:
+        width, count = data.n_features, self._count(data.n_rows, data.n_features)
+        return Cost(
+            flops_per_row=width**2,
+            cells_per_row=width,
+            sums_bytes=8 * (width + 48) ** 2,
+            solve_bytes=8 * width * (2 * width + 4 * count),
         )
-        if is_worth_it and engine.fits(source, self.cost(source)):
-            return self
-        sketched = PCA(self.settings)
-        sketched._is_sketched, sketched.passes = True, 2
-        return sketched
 
-    def step(self, basis: Basis, source: Source) -> GramStep:
-        return GramStep(basis.frame)
-
-    def needs_double(self, tally: Tally) -> bool:
-        from streamelm.compute.solvers import rank_of
-
-        if super().needs_double(tally) or isinstance(self.settings.n_components, float):
-            return super().needs_double(tally)
-        matrix = Covariance.of(tally).matrix()
-        wanted = min(
-            self._count(tally.rows, len(matrix)), tally.rows - 1, tally.moments.varies.sum()
+    def select_solver(self, data: Dataset, fits: Callable[[Cost], bool]) -> Method:
+        is_worth_it = data.n_features <= ALWAYS_GRAM or not (
+            data.format.is_sparse or data.n_rows <= FEW_ROWS
         )
-        # The pivots of a Cholesky factor follow the eigenvalues, and cost far less. Some of the
-        # columns usually show enough large ones.
-        floor, step = SMALL_VARIANCE * np.trace(matrix), max(1, len(matrix) // (4 * wanted + 1))
-        return all(rank_of(part, floor) < wanted for part in (matrix[::step, ::step], matrix))
+        return self if is_worth_it and fits(self.cost(data)) else WidePCA(self.name, self.settings)
 
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        if not self._is_sketched:
-            return super().fit(source, engine)
-        tally, wanted = MomentsOnly(self).fit(source, engine), self._first_wanted(source)
-        covariance, share = Covariance.of(tally), self.settings.n_components
-        is_double, most = engine.settings.precision == "double", min(source.rows, source.width)
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> SumStep[Statistics]:
+        return GramStep(origin)
+
+    def _wanted_rank(self, state: FitState) -> int:
+        return min(
+            self._count(state.n_rows, state.n_features),
+            state.n_rows - 1,
+            state.moments.varies.sum(),
+        )
+
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
+        """Also for variances that are not asked for now, since `refit` may ask for them."""
+        from streamelm.linalg.cholesky import numerical_rank
+
+        if super().needs_double(sample, unit, state):
+            return True
+        if state is None or self._fraction:
+            return state is None and has_weak_directions(sample.batch.values, most_columns=64)
+        matrix, wanted = Covariance.of(state).matrix(), self._wanted_rank(state)
+        floor = SMALL_VARIANCE * np.trace(matrix)
+        step = max(1, len(matrix) // (4 * wanted + 1))  # some columns usually show enough
+        return all(
+            numerical_rank(part, floor) < wanted for part in (matrix[::step, ::step], matrix)
+        )
+
+    def resize(self, state: FitState) -> FitState:
+        if (held := state.context.frozen.get("values")) is not None:
+            total = Covariance.of(state).total
+            if (
+                held.sum() < self._fraction * total
+                if self._fraction
+                else (self.settings.n_components or 0) > len(held)
+            ):
+                raise UsageError(f"The model has {len(held)} components; more need a new fit.")
+        elif not self._fraction and (self.settings.n_components or 0) > (
+            state.settings.n_components or 100
+        ):
+            self._check_resolved(state)
+        return super().resize(state)
+
+    def _check_resolved(self, state: FitState) -> None:
+        """Whether the sums' rounding leaves as many directions as are now wanted."""
+        from streamelm.linalg.cholesky import numerical_rank
+
+        products = state.products(CrossProducts)
+        if not products.rounded.all(where=state.moments.varies):
+            return
+        noise = np.sqrt(np.where(products.rounded > 0, products.rounded, np.inf))
+        resolved = numerical_rank(
+            products.centred_gram() / noise / noise[:, None], 4 * SMALL_VARIANCE
+        )
+        if resolved < self._wanted_rank(state):
+            raise UsageError(
+                f"The model's sums resolve only {resolved} components; for more, fit again with "
+                "that `--L`, or with `--precision double`."
+            )
+
+    def shared_fit(self, data: Dataset, largest: int) -> Method:
+        return self.with_settings(
+            n_components=min(largest, data.n_features), whiten=False, random_state=0
+        )
+
+    def smaller(self, model: Model, size: int) -> Solution:
+        solution, covariance = model.solution, Covariance.of(model)
+        assert solution.shares is not None
+        explained = model.n_rows * covariance.total * solution.shares[:size].sum()
+        return replace(
+            solution,
+            components=solution.projection[:size],
+            metrics=training_metrics(model, explained, covariance.size),
+        )
+
+    def solve(self, state: FitState) -> Solution:
+        from streamelm.linalg.eigen import graded_eigenpairs, with_sign_rule
+
+        covariance, frozen = Covariance.of(state), state.context.frozen
+        count = self._count(state.n_rows, state.n_features)
+        if frozen:
+            values, vectors = np.asarray(frozen["values"]), np.asarray(frozen["vectors"])
+        else:
+            values, vectors = graded_eigenpairs(covariance.matrix(), count)
+        if self._fraction:
+            enough = (
+                np.searchsorted(np.cumsum(values), self._fraction * covariance.total, "right") + 1
+            )
+            count = min(len(values), int(enough))
+        values, components = values[:count], with_sign_rule(vectors[:count])
+        # Rounding is relative to the columns that a direction draws on, down to the solver's own.
+        lost = NULL_VARIANCE * covariance.rounded + NULL_VARIANCE_IN_DOUBLE * covariance.diagonal
+        solvers_own = 10 * np.finfo(float).eps * values[0] * (1 if frozen else 1e-12)
+        is_real = values > np.maximum((np.abs(components) @ np.sqrt(lost)) ** 2, solvers_own)
+        std = covariance.size * np.sqrt(values * state.n_rows / max(1, state.n_rows - 1))
+        if self.settings.whiten:  # a direction with no variance stays at 0
+            components *= np.divide(1, std, out=np.zeros(count), where=is_real)[:, None]
+        with np.errstate(over="ignore"):
+            variances = std**2
+        metrics = training_metrics(state, state.n_rows * values.sum(), covariance.size)
+        return Solution(
+            mean=state.scaling.mean,
+            scale=state.scaling.scale,
+            components=components,
+            variances=variances,
+            shares=values / (covariance.total or 1),
+            metrics=metrics | {"L": count, "rank": int(is_real.sum())},
+        )
+
+
+class WidePCA(PCA):
+    """The first pass gives only the moments, and XᵀX is never formed."""
+
+    def _first_wanted(self, data: Dataset) -> int:
+        """For a fraction of the variance, a first guess."""
+        count = self._count(data.n_rows, data.n_features)
+        return min(100, count) if self._fraction else count
+
+    def cost(self, data: Dataset) -> Cost:
+        return sketch_cost(data, spare_width(self._first_wanted(data), data.n_features))
+
+    def least_passes(self, data: Dataset) -> int:
+        return 2
+
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> SumStep[Statistics]:
+        return MomentsStep(origin)
+
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
+        return False
+
+    def finish(self, state: FitState, passes: Passes) -> FitState:
+        covariance, data = Covariance.of(state), passes.data
+        wanted, most = self._first_wanted(data), min(data.n_rows, data.n_features)
+        is_double = passes.precision == "double"
         while True:
             rng = np.random.default_rng(self.settings.random_state)
-            if covariance.can_hold(source, engine, wanted):
-                found, is_double = covariance.by_held_rows(source, engine, wanted, rng), True
+            if covariance.can_hold_rows(passes, wanted):
+                found = covariance.by_held_rows(passes, wanted, rng)
+                is_double = True
             else:
                 found = covariance.by_sketches(
-                    source, engine, wanted, rng, np.float64 if is_double else np.float32
+                    passes, wanted, rng, np.float64 if is_double else np.float32
                 )
             if not is_double and (
-                found is None or found[0][-1] < SMALL_VARIANCE * covariance.total
+                found is None or found.values[-1] < SMALL_VARIANCE * covariance.total
             ):
                 is_double = True
             elif found is None:
                 raise StreamelmError(
-                    "The variances did not converge; try a larger --L, or enough --memory for XᵀX."
+                    "The variances did not converge; try a larger `--L`, or enough `--memory` for XᵀX."
                 )
             elif (
-                isinstance(share, float)
-                and found[0].sum() < share * covariance.total
+                self._fraction
+                and found.values.sum() < self._fraction * covariance.total
                 and wanted < most
             ):
                 wanted = min(2 * wanted, most)
             else:
-                basis = dataclasses.replace(
-                    tally.basis, arrays={"values": found[0], "vectors": found[1]}
-                )
-                return dataclasses.replace(
-                    tally, basis=basis, is_additive=False, is_double=is_double
-                )
-
-    def resized(self, tally: Tally) -> Tally:
-        held, wanted = tally.basis.arrays.get("values"), self.settings.n_components
-        if held is not None and (
-            held.sum() < wanted * Covariance.of(tally).total
-            if isinstance(wanted, float)
-            else (wanted or 0) > len(held)
-        ):
-            raise UsageError(f"The model has {len(held)} components; more need a new fit.")
-        return tally
-
-    def smaller(self, model: Model, size: int) -> Model:
-        covariance = Covariance.of(model.tally)
-        explained = model.tally.rows * covariance.total * model.arrays["shares"][:size].sum()
-        arrays = model.arrays | {"components": model.arrays["components"][:size]}
-        return Model(model.tally, arrays, error_figures(model.tally, explained, covariance.size))
-
-    def solve(self, tally: Tally) -> Model:
-        from streamelm.compute.eigen import leading, with_sign_rule
-
-        covariance = Covariance.of(tally)
-        frozen, total, rows = tally.basis.arrays, covariance.total, tally.rows
-        count = self._count(rows, tally.layout.width)
-        values, vectors = (
-            (frozen["values"], frozen["vectors"]) if frozen else leading(covariance.matrix(), count)
-        )
-        if isinstance(share := self.settings.n_components, float):
-            count = min(
-                len(values), int(np.searchsorted(np.cumsum(values), share * total, "right")) + 1
-            )
-        values, components = values[:count], with_sign_rule(vectors[:count])
-        # Rounding is relative to the columns that a direction draws on, down to the solver's own.
-        drawn_on = (np.abs(components) @ np.sqrt(covariance.diagonal)) ** 2
-        share_lost = NULL_VARIANCE_IN_DOUBLE if tally.is_double else NULL_VARIANCE
-        is_real = values > np.maximum(share_lost * drawn_on, 10 * np.finfo(float).eps * values[0])
-        size = covariance.size
-        deviations = size * np.sqrt(values * rows / max(1, rows - 1))
-        if self.settings.whiten:  # a direction with no variance stays at 0
-            components *= np.divide(1, deviations, out=np.zeros(count), where=is_real)[:, None]
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        with np.errstate(over="ignore"):
-            arrays = {
-                "components": components,
-                "mean": mean,
-                "scale": scale,
-                "variances": deviations**2,
-            }
-        arrays["shares"] = values / (total or 1)
-        figures = error_figures(tally, rows * values.sum(), size)
-        return Model(tally, arrays, figures | {"L": count, "rank": int(is_real.sum())})
+                context = replace(state.context, frozen=found._asdict())
+                return state.replace(context=context, is_additive=False, is_double=is_double)

@@ -1,58 +1,63 @@
 """rp: random projection, sparse or orthogonal (Kasun et al., equations 13 to 15)."""
 
-import dataclasses
+from dataclasses import dataclass
 
 import numpy as np
 
-from streamelm import encoder
-from streamelm.encoder import Layer
+from streamelm.data.dataset import Dataset
 from streamelm.engine.plan import Cost
-from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import Method, input_frame
-from streamelm.methods.layers import Chain
-from streamelm.model import Model, Tally
+from streamelm.engine.tasks import MapStep
+from streamelm.methods import weights
+from streamelm.methods.base import Method, Sample, check_orthonormal, moments_cost
+from streamelm.methods.chains import Chain
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitState, Model, Solution
+from streamelm.settings import MethodSettings
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ProjectionSettings(MethodSettings):
+    density: float | str = 1 / 3
+    orthonormal: bool = False
 
 
 class RandomProjection(Method):
     """The pass checks the values and gives the exact scaling; the weights need only the seed."""
 
-    name = "rp"
+    Settings = ProjectionSettings
+    settings: ProjectionSettings
     auto_scale = "none"
-    follows_drift = False
 
-    def cost(self, source: Source) -> Cost:
+    def cost(self, data: Dataset) -> Cost:
+        if self.settings.orthonormal:
+            check_orthonormal(self.settings.n_components, data.n_features)
         cell_bytes = 32 if self.settings.orthonormal else 6
-        solve_bytes = cell_bytes * source.width * self.settings.n_components
-        self._check(source.width)
-        return Cost(source.row_cells, source.row_cells, 32 * source.width, solve_bytes=solve_bytes)
+        return moments_cost(
+            data, solve_bytes=cell_bytes * data.n_features * self.settings.n_components
+        )
 
-    def _check(self, width: int) -> None:
-        if self.settings.orthonormal and self.settings.n_components > width:
-            raise UsageError(f"--orthonormal needs L of at most the {width} columns.")
-
-    def needs_double(self, tally: Tally) -> bool:
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
         return False
 
-    def solve(self, tally: Tally) -> Model:
-        settings, width = self.settings, tally.layout.width
-        self._check(width)
+    def solve(self, state: FitState) -> Solution:
+        settings, width = self.settings, state.n_features
         rng = np.random.default_rng(settings.random_state)
         if settings.orthonormal:
-            weights = encoder.orthogonal_weights(rng, width, settings.n_components)
+            check_orthonormal(settings.n_components, width)
+            matrix = weights.orthogonal_weights(rng, width, settings.n_components)
         else:
-            density = encoder.density_for(settings.density, width)
-            pattern, gain = encoder.sparse_weights(rng, width, settings.n_components, density)
-            weights = pattern * np.float32(gain)
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        return Model(tally, {"components": weights.T, "mean": mean, "scale": scale}, {})
+            density = weights.density_for(settings.density, width)
+            pattern, gain = weights.sparse_weights(rng, width, settings.n_components, density)
+            matrix = pattern * np.float32(gain)
+        return Solution(mean=state.scaling.mean, scale=state.scaling.scale, components=matrix.T)
 
-    def transform(self, model: Model) -> Chain:
-        arrays, weights = model.arrays, model.arrays["components"].T
-        layer = Layer(arrays["mean"], arrays["scale"], weights, 1.0, np.zeros(weights.shape[1]))
-        if not self.settings.orthonormal:  # as a ternary pattern, which the kernels can use
-            signs = (weights > 0).view(np.int8) - (weights < 0).view(np.int8)
-            layer = dataclasses.replace(
-                layer, pattern=signs, gain=float(np.abs(weights[:, 0]).max())
-            )
-        return Chain.of(input_frame(model), layer)
+    def transform(self, model: Model) -> MapStep:
+        if self.settings.orthonormal:
+            return super().transform(model)
+        solution, matrix = model.solution, np.asarray(model.solution.projection).T
+        signs = (matrix > 0).view(np.int8) - (matrix < 0).view(np.int8)  # which the kernels can use
+        gain = float(np.abs(matrix[:, 0]).max())
+        return Chain.of(
+            model.standardizer,
+            Layer(solution.mean, solution.scale, signs, gain=gain, bias=np.zeros(signs.shape[1])),
+        )

@@ -1,207 +1,245 @@
 """elm-regressor: a random hidden layer, then equation 4 or 5."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from streamelm import encoder
-from streamelm.compute.blas import dense
-from streamelm.encoder import Layer
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.source import RowFormat
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.errors import StreamelmError, UsageError
-from streamelm.io.source import Source
-from streamelm.methods import network_sums
-from streamelm.methods.base import Method
-from streamelm.methods.layers import Chain, Stage, linear_layer
-from streamelm.methods.network_sums import NetworkStep
-from streamelm.methods.predictions import Prediction
-from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import Moments
+from streamelm.engine.tasks import MapStep
+from streamelm.errors import StreamelmError
+from streamelm.matrices import Matrix, dense
+from streamelm.methods import weights
+from streamelm.methods.base import Method, Passes, Sample, with_first_nodes
+from streamelm.methods.chains import Chain
+from streamelm.methods.networks import NetworkStep, finite_targets, solve_network, target_moments
+from streamelm.model.layers import HiddenLayer, Layer
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.options import RADIAL_ACTIVATIONS
+from streamelm.settings import MethodSettings
+from streamelm.stats.diagnostics import has_weak_directions
+from streamelm.stats.moments import Moments
+from streamelm.stats.products import CrossProducts, HiddenRows
 
 BIAS_SPREAD = 0.5
-FAR_TARGETS = 10  # deviations from 0
+FAR_TARGETS = 10  # standard deviations from 0
 FEW_COLUMNS = 16  # up to which ternary weights give too few directions
+CHECKED_COLUMNS = 256  # of the sample, for columns that nearly cancel
 
 
-def _additive_layer(rng: np.random.Generator, basis: Basis, nodes: int, activation: str) -> Layer:
-    """Scaled so that a node's input has unit variance."""
-    frame = basis.frame
-    variances = (basis.sample.deviation / frame.unit) ** 2
-    if len(variances) <= FEW_COLUMNS:
-        pattern, power = rng.standard_normal((len(variances), nodes)), 1.0
-    else:
-        pattern, power = encoder.sparse_weights(rng, len(variances), nodes)[0], 1 / 3
-    if basis.scale == "feature":  # a column with no deviation has no unit to be scaled by
-        pattern[variances == 0] = 0
-    gain = 1 / np.sqrt(power * variances.sum() or 1)
-    return Layer(
-        frame.shift,
-        frame.unit,
-        pattern,
-        float(gain),
-        BIAS_SPREAD * rng.standard_normal(nodes),
-        activation,
-    )
+@dataclass(eq=False, repr=False)
+class RegressorSettings(MethodSettings):
+    n_components: int = 1000
+    _: KW_ONLY
+    activation: str = "sigmoid"
+    C: float | None = None
 
 
-def _radial_layer(
-    rng: np.random.Generator, basis: Basis, nodes: int, activation: str, sample: Any
-) -> Layer:
-    """Centres lie between two sampled rows, near the first, so that no two are alike."""
-    frame, rows = basis.frame, sample.shape[0]
-    near, far = (
-        dense(sample[order])
-        for order in (np.resize(rng.permutation(rows), nodes), rng.integers(rows, size=nodes))
-    )
-    share = 0.2 * rng.random((nodes, 1))
-    centres = ((1 - share) * near + share * far - frame.shift) / frame.unit
-    width = 0.5 / (np.sum((basis.sample.deviation / frame.unit) ** 2) or 1)
-    bias = width * np.sum(centres**2, 1)
-    return Layer(
-        frame.shift,
-        frame.unit,
-        np.ascontiguousarray(centres.T),
-        -2 * float(width),
-        bias,
-        activation,
-        float(width),
-    )
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A map step that turns a network's scores into classes, or adds the targets' offset.
+
+    That is added in float64, so that it takes no digits from the scores.
+    """
+
+    scores: Chain
+    offset: np.ndarray | None = None
+    classes: np.ndarray | None = None
+
+    @property
+    def width(self) -> int:
+        return self.scores.width if self.classes is None else 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64) if self.classes is None else self.classes.dtype
+
+    def cost(self, rows: RowFormat) -> Cost:
+        return self.scores.cost(rows)
+
+    def bind(self, backend: Backend) -> Callable[[Matrix], np.ndarray]:
+        score, classes = self.scores.bind(backend), self.classes
+        if classes is None:
+            return lambda values: score(values) + self.offset
+        return lambda values: classes[score(values).argmax(1), None]
+
+
+def n_targets(data: Dataset) -> int:
+    assert data.labels
+    if data.labels.names is not None:
+        raise StreamelmError(
+            f"{data.labels.source.name} holds text; use elm-classifier for classes."
+        )
+    return data.labels.source.format.n_features
 
 
 class Regressor(Method):
-    name = "elm-regressor"
-    uses_labels = True
+    Settings = RegressorSettings
+    settings: RegressorSettings
 
     @property
     def _is_linear(self) -> bool:
         return self.settings.activation == "linear"
 
-    def _outputs(self, source: Source) -> int:
-        assert source.labels
-        if source.labels.names is not None:
-            raise StreamelmError(
-                f"{source.labels.source.name} holds text; use elm-classifier for classes."
-            )
-        return source.labels.source.width
+    def _n_outputs(self, data: Dataset) -> int:
+        return n_targets(data)
 
-    def cost(self, source: Source) -> Cost:
-        width, outputs = source.width, self._outputs(source)
-        nodes = width if self._is_linear else self.settings.n_components
-        is_ternary = self.settings.activation not in encoder.RADIAL and width > FEW_COLUMNS
-        weights, size = width * nodes * (not self._is_linear), min(nodes, source.rows)
-        is_dual = self._keeps_rows(source)
-        return Cost(
-            flops_per_row=2 * weights * source.row_cells / width + nodes * (size + 2 * outputs),
-            cells_per_row=source.row_cells + nodes + outputs,
-            sums_bytes=8 * (nodes + 48) * ((2 * size if is_dual else nodes) + outputs + 96),
-            task_bytes=4 * weights,
-            shared_bytes=weights * (1 if is_ternary else 32),
-            solve_bytes=8 * (size if is_dual else nodes) * (4096 + 4 * outputs + is_dual * size),
-        )
-
-    def _keeps_rows(self, source: Source) -> bool:
+    def _keeps_rows(self, data: Dataset) -> bool:
         """Equation 5 needs H itself, which with few rows is smaller than HᵀH."""
-        return not self._is_linear and source.rows < self.settings.n_components
+        return not self._is_linear and data.n_rows < self.settings.n_components
 
-    def basis(self, moments: Moments, sample: Batch) -> Basis:
-        basis, settings = super().basis(moments, sample), self.settings
-        rng = np.random.default_rng(settings.random_state)
-        if self._is_linear:
-            layer = None
-        elif settings.activation in encoder.RADIAL:
-            layer = _radial_layer(
-                rng, basis, settings.n_components, settings.activation, sample.values
-            )
+    def cost(self, data: Dataset) -> Cost:
+        width, outputs = data.n_features, self._n_outputs(data)
+        nodes = width if self._is_linear else self.settings.n_components
+        is_ternary = self.settings.activation not in RADIAL_ACTIVATIONS and width > FEW_COLUMNS
+        n_weights = 0 if self._is_linear else width * nodes
+        size = data.n_rows if self._keeps_rows(data) else nodes  # of the matrix that is factored
+        # Half of it for the factor; and all of it again where it is not the stored one.
+        matrices = 3 if self._is_linear or self._keeps_rows(data) else 1
+        return Cost(
+            flops_per_row=2 * n_weights * data.format.cells / width
+            + nodes * (min(nodes, data.n_rows) + 2 * outputs),
+            cells_per_row=data.format.cells + nodes + outputs,
+            sums_bytes=8
+            * (nodes + 48)
+            * ((2 * size if self._keeps_rows(data) else nodes) + outputs + 96),
+            task_bytes=4 * n_weights,
+            shared_bytes=n_weights * (1 if is_ternary else 32),
+            solve_bytes=4 * size * (matrices * size + 4 * min(size, 2048) + 8 * outputs + 512),
+        )
+
+    def _additive_layer(self, rng: np.random.Generator, scale: str, moments: Moments) -> Layer:
+        """Scaled so that a node's input has unit variance."""
+        nodes, origin = self.settings.n_components, moments.standardizer(scale)
+        variances = (moments.std / origin.unit) ** 2
+        if len(variances) <= FEW_COLUMNS:
+            pattern, power = rng.standard_normal((len(variances), nodes)), 1.0
         else:
-            layer = _additive_layer(rng, basis, settings.n_components, settings.activation)
-        return dataclasses.replace(basis, encoder=layer, arrays=self._target_arrays(sample))
+            pattern, power = weights.sparse_weights(rng, len(variances), nodes)[0], 1 / 3
+        if (
+            scale == "feature"
+        ):  # a constant column has no unit, so it gets no weight until it varies
+            pattern[variances == 0] = 0
+        gain = float(1 / np.sqrt(power * variances.sum() or 1))
+        bias = BIAS_SPREAD * rng.standard_normal(nodes)
+        return Layer(
+            origin.shift,
+            origin.unit,
+            pattern,
+            gain=gain,
+            bias=bias,
+            activation=self.settings.activation,
+        )
 
-    def _target_arrays(self, sample: Batch) -> dict[str, np.ndarray]:
-        frame = Moments.of(network_sums.finite_targets(sample)).frame("feature")
-        return {"target_shift": frame.shift, "target_unit": frame.unit}
+    def _radial_layer(self, rng: np.random.Generator, scale: str, sample: Sample) -> Layer:
+        """Centres lie between two sampled rows, near the first, so that no two are alike."""
+        nodes, origin = self.settings.n_components, sample.moments.standardizer(scale)
+        rows = sample.batch.values
+        near = dense(rows[np.resize(rng.permutation(rows.shape[0]), nodes)])
+        far = dense(rows[rng.integers(rows.shape[0], size=nodes)])
+        fraction = 0.2 * rng.random((nodes, 1))
+        centres = ((1 - fraction) * near + fraction * far - origin.shift) / origin.unit
+        width = float(0.5 / (np.sum((sample.moments.std / origin.unit) ** 2) or 1))
+        return Layer(
+            origin.shift,
+            origin.unit,
+            np.ascontiguousarray(centres.T),
+            gain=-2 * width,
+            bias=width * np.sum(centres**2, 1),
+            activation=self.settings.activation,
+            radial=width,
+        )
 
-    def step(self, basis: Basis, source: Source) -> NetworkStep:
-        if self._outputs(source) != len(basis.arrays["target_shift"]):
-            raise StreamelmError(
-                f"The model has {len(basis.arrays['target_shift'])} targets, not "
-                f"{self._outputs(source)}."
-            )
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        rng = np.random.default_rng(self.settings.random_state)
+        if self._is_linear:
+            return FitContext(scale, sample.moments)
+        if self.settings.activation in RADIAL_ACTIVATIONS:
+            return FitContext(scale, sample.moments, self._radial_layer(rng, scale, sample))
+        return FitContext(scale, sample.moments, self._additive_layer(rng, scale, sample.moments))
+
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> NetworkStep:
+        targets = Moments.of(finite_targets(sample)).standardizer("feature")
+        return self._step(context, origin, data, targets)
+
+    def _step(
+        self, context: FitContext, origin: Standardizer, data: Dataset, targets: Standardizer
+    ) -> NetworkStep:
+        hidden = HiddenLayer.of(context.encoder.stage(origin)) if context.encoder else None
+        origin = hidden.stage.standardizer if hidden else origin  # radial nodes have their own
         return NetworkStep(
-            basis.frame,
-            hidden_stage(basis),
-            self._keeps_rows(source),
-            network_sums.target_frame(basis),
+            origin=origin, hidden=hidden, keeps_rows=self._keeps_rows(data), target_origin=targets
         )
 
-    def aligned(self, first: Tally, second: Tally) -> tuple[Tally, Tally]:
-        first, second = super().aligned(first, second)
-        have_rows = all("stack_hidden" in tally.sums for tally in (first, second))
-        if have_rows and first.rows + second.rows < self.settings.n_components:
-            return first, second
-        return network_sums.as_products(first), network_sums.as_products(second)
+    def needs_double(self, sample: Sample, unit: np.ndarray, state: FitState | None) -> bool:
+        """The target may be the small difference of large columns."""
+        from streamelm.linalg.cholesky import numerical_rank
 
-    def resized(self, tally: Tally) -> Tally:
-        layer, nodes = tally.basis.encoder, self.settings.n_components
-        if layer is None or nodes == len(layer.bias):
-            return tally
-        if nodes > len(layer.bias):
-            raise UsageError(f"The model has {len(layer.bias)} nodes; a larger L needs a new fit.")
-        layer = dataclasses.replace(
-            layer, pattern=layer.pattern[:, :nodes], bias=layer.bias[:nodes]
-        )
-        basis = dataclasses.replace(tally.basis, encoder=layer)
-        tally = dataclasses.replace(
-            tally, basis=basis, sums=network_sums.first_nodes(tally.sums, nodes)
-        )
-        return tally if tally.rows < nodes else network_sums.as_products(tally)
-
-    def _has_intercept(self, basis: Basis) -> bool:
-        """With --C the network is the papers' own, which has none, unless it could not do without."""
-        is_far = np.abs(basis.arrays["target_shift"]) > FAR_TARGETS * basis.arrays["target_unit"]
-        return self._is_linear or self.settings.C is None or bool(is_far.any())
-
-    def solve(self, tally: Tally) -> Model:
-        solution = network_sums.solve(
-            tally, hidden_stage(tally.basis), self.settings.C, self._has_intercept(tally.basis)
-        )
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        arrays = {
-            "beta": solution.beta,
-            "intercept": solution.intercept,
-            "mean": mean,
-            "scale": scale,
-        }
-        return Model(
-            tally,
-            arrays,
-            {"L": len(solution.beta), "C": solution.C, "explained": solution.explained},
+        if super().needs_double(sample, unit, state):
+            return True
+        if state is None:
+            return has_weak_directions(sample.batch.values, CHECKED_COLUMNS)
+        if (
+            not self._is_linear
+            or not CHECKED_COLUMNS < state.n_features < state.n_rows
+            or not isinstance(sample.batch.values, np.ndarray)
+        ):
+            return False
+        products = state.products(CrossProducts)
+        noise = np.sqrt(np.where(state.moments.varies, np.diag(products.gram), np.inf))
+        return (
+            numerical_rank(products.centred_gram() / noise / noise[:, None], 1e-6)
+            < state.moments.varies.sum()
         )
 
-    def scores(self, model: Model) -> Chain:
-        arrays, basis = model.arrays, model.tally.basis
-        if basis.encoder:
-            return Chain.of(
-                basis.frame, basis.encoder, linear_layer(arrays["beta"], arrays["intercept"])
-            )
+    def resize(self, state: FitState) -> FitState:
+        return super().resize(state) if self._is_linear else with_first_nodes(state, self.settings)
+
+    def _has_intercept(self, sums: CrossProducts | HiddenRows) -> bool:
+        """With C the network is the papers' own, which has none, unless it could not do without."""
+        mean, scatter = target_moments(sums)
+        std = np.where(scatter > 0, np.sqrt(scatter / sums.weight), 1)
+        return (
+            self._is_linear
+            or self.settings.C is None
+            or bool((np.abs(mean) > FAR_TARGETS * std).any())
+        )
+
+    def solve(self, state: FitState) -> Solution:
+        sums = state.sums.products
+        assert isinstance(sums, CrossProducts | HiddenRows)
+        found = solve_network(state, self.settings.C, has_intercept=self._has_intercept(sums))
+        return Solution(
+            mean=state.scaling.mean,
+            scale=state.scaling.scale,
+            beta=found.beta,
+            intercept=found.intercept,
+            target_mean=target_moments(sums)[0],
+            metrics={"L": len(found.beta), "C": found.C, "explained": found.explained},
+        )
+
+    def _scores(self, model: Model, offset: np.ndarray | float = 0) -> Chain:
+        solution, encoder = model.solution, model.context.encoder
+        assert solution.beta is not None
+        assert solution.intercept is not None
+        output = Layer.linear(solution.beta, solution.intercept - offset)
+        if encoder:
+            return Chain.of(model.standardizer, encoder, output)
         return Chain.of(
-            basis.frame,
-            Layer(arrays["mean"], arrays["scale"], arrays["beta"], 1.0, arrays["intercept"]),
+            model.standardizer, replace(output, mean=solution.mean, scale=solution.scale)
         )
 
-    def predict(self, model: Model) -> Any:
-        shift = model.tally.basis.arrays["target_shift"]
-        centred = dataclasses.replace(
-            model, arrays=model.arrays | {"intercept": model.arrays["intercept"] - shift}
-        )
-        return Prediction(self.scores(centred), shift)
+    def scores(self, model: Model) -> MapStep:
+        return self._scores(model)
 
-    def transform(self, model: Model) -> Any:
-        raise UsageError(f"{self.name} predicts and does not reduce; use predict.")
-
-    inverse = reconstruct = transform
-
-
-def hidden_stage(basis: Basis) -> Stage | None:
-    return Stage.of(basis.encoder, basis.frame) if basis.encoder else None
+    def predict(self, model: Model) -> Prediction:
+        offset = model.solution.target_mean
+        assert offset is not None
+        return Prediction(self._scores(model, offset), offset=offset)

@@ -1,194 +1,212 @@
 """srp: Zhao and Mao's semi-random projection."""
 
-import dataclasses
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Frame
-from streamelm.encoder import Layer
-from streamelm.engine.engine import Engine
+from streamelm.backends.base import Backend
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
+from streamelm.engine.sums import add
 from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import Method
+from streamelm.methods.base import Method, Passes, Sample
 from streamelm.methods.classes import Classes, check_several, classes_of
-from streamelm.model import Basis, Model, Tally
-from streamelm.scaling import Moments, column_sums
-from streamelm.settings import SRPSettings
+from streamelm.methods.registry import make_method
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitContext, FitState, Solution
+from streamelm.settings import MethodSettings, setting_names
+from streamelm.stats.moments import ColumnSums
+from streamelm.stats.products import ClassScatter, Statistics
 
-ETA = 0.1  # without --eta, η is this share of a column's mean within-class scatter
+ETA = 0.1  # unless η is given, it is this fraction of a column's mean within-class scatter
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SRPSettings(MethodSettings):
+    eta: float | None = None
+    subset_size: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class ScatterStep:
-    frame: Frame
+    standardizer: Standardizer
     subsets: np.ndarray
     classes: Classes
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        width, count = len(self.frame.shift), len(self.classes.names)
-        scatter = arithmetic.subset_products(self.subsets, width)
-        by_class, plain = arithmetic.products(count, width, may_round=False), Frame.identity(count)
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
+        width, count = len(self.standardizer.shift), len(self.classes.names)
+        scatter = backend.subset_products(self.subsets, width)
+        by_class = backend.products(count, width, may_round=False)
+        plain = Standardizer.identity(count)
+        columns = None
         for batch in batches:
-            x = arithmetic.block(batch.values, self.frame)
+            x = backend.block(batch.values, self.standardizer)
             scatter.add(x)
-            by_class.add(arithmetic.block(self.classes.one_hot(batch.labels), plain), x)
-            add_into(sums, column_sums(x, batch.rows))
-        totals = by_class.sums()
-        return sums | {
-            "scatter": scatter.sums(),
-            "class_sums": totals["cross"].T,
-            "class_rows": totals["left_sum"],
-        }
+            by_class.add(backend.block(self.classes.one_hot(batch.labels), plain), x)
+            columns = add(columns, ColumnSums.of(x, batch.rows))
+        by_class.finish()
+        products = ClassScatter(
+            standardizer=self.standardizer,
+            subsets=self.subsets,
+            scatter=scatter.finish(),
+            class_sums=by_class.cross.T,
+            class_rows=by_class.left_sum,
+        )
+        if columns is None:
+            return None
+        return Statistics(columns, products)
 
 
-def discriminants(tally: Tally, eta: float | None) -> tuple[np.ndarray, np.ndarray, float]:
-    """For each subset, √λ φ from the top solution of S_b φ = λ (S_w + ηI) φ; the variances; and η."""
+class Discriminants(NamedTuple):
+    weights: np.ndarray  # for each subset
+    variances: np.ndarray  # of the outputs
+    eta: float
+
+
+def discriminants(state: FitState, eta: float | None) -> Discriminants:
+    """Fisher's: for each subset, √λ φ from the top solution of S_b φ = λ (S_w + ηI) φ."""
     from scipy.linalg import lapack
 
-    sums, subsets, moments = tally.sums, tally.basis.arrays["subsets"], tally.moments
-    stretch = np.where(
-        moments.varies, tally.basis.frame.unit / moments.scaling(tally.basis.scale)[1], 0
-    )
-    counts = sums["class_rows"][sums["class_rows"] > 0]
+    sums, moments, n_rows = state.products(ClassScatter), state.moments, state.n_rows
+    stretch = np.where(moments.varies, sums.standardizer.unit / state.scaling.scale, 0)
+    has_rows = sums.class_rows > 0
+    roots = np.sqrt(sums.class_rows[has_rows])
     # Their outer products are what centring takes off the scatter; centred, they make S_b.
-    means = sums["class_sums"][:, sums["class_rows"] > 0] / np.sqrt(counts) * stretch[:, None]
-    between = means - np.outer(means @ np.sqrt(counts) / tally.rows, np.sqrt(counts))
-    spread = np.mean(
-        tally.rows * (moments.deviation / tally.basis.frame.unit * stretch) ** 2
-        - np.sum(between**2, 1)
-    )
-    total = np.mean(sums["squares"] * stretch**2)
+    means = sums.class_sums[:, has_rows] / roots * stretch[:, None]
+    between = means - np.outer(means @ roots / n_rows, roots)
+    scatter = n_rows * (moments.std / state.scaling.scale) ** 2
+    total = np.mean(scatter)
     if eta is None:
-        eta = max(spread * ETA, 1e-5 * total, np.finfo(float).tiny)
-    size, weights, variances = subsets.shape[1], np.zeros(subsets.shape), np.zeros(len(subsets))
-    for i, subset in enumerate(subsets):
+        eta = max(
+            ETA * np.mean(scatter - np.sum(between**2, 1)), 1e-5 * total, np.finfo(float).tiny
+        )
+    size = sums.subsets.shape[1]
+    weights, variances = np.zeros(sums.subsets.shape), np.zeros(len(sums.subsets))
+    for i, subset in enumerate(sums.subsets):
         # Rows of the packed upper triangle are columns of the lower one, which LAPACK unpacks.
-        within = lapack.dtpttr(size, sums["scatter"][i], uplo="L")[0]
+        within = lapack.dtpttr(size, sums.scatter[i], uplo="L")[0]
         within *= stretch[subset]
         within *= stretch[subset, None]
         within -= (means[subset] @ means[subset].T).T
-        ridge, info = eta, 1
-        while info:  # η may be lost in the rounding of the sums
-            factor, info = lapack.dpotrf(
+        ridge = eta
+        while True:  # η may be lost in the rounding of the sums
+            factor, failed = lapack.dpotrf(
                 within + ridge * np.eye(size, order="F"), lower=True, overwrite_a=True
             )
-            ridge = max(10 * ridge, 1e-9 * total) if info else ridge
+            if not failed:
+                break
+            ridge = max(10 * ridge, 1e-9 * total)
         half = lapack.dtrtrs(factor, between[subset], lower=True)[0]
         left, values, _ = np.linalg.svd(half, full_matrices=False)
         direction = lapack.dtrtrs(factor, left[:, 0], lower=True, trans=True)[0]
         length, strength = np.linalg.norm(direction), values[0] ** 2
         weights[i] = direction / length * values[0]
-        variances[i] = strength * max(0, (1 + strength) / length**2 - ridge) / tally.rows
-    return weights, variances, float(eta)
+        variances[i] = strength * max(0, (1 + strength) / length**2 - ridge) / n_rows
+    return Discriminants(weights, variances, float(eta))
 
 
 class SRP(Method):
-    name = "srp"
-    uses_labels = True
-    follows_drift = False
+    Settings = SRPSettings
+    settings: SRPSettings
 
-    def _size(self, width: int) -> int:
+    def _subset_size(self, width: int) -> int:
         if (self.settings.subset_size or 0) > width:
-            raise UsageError(f"--subset-size must be at most the {width} columns.")
+            raise UsageError(f"`--subset-size` must be at most the {width} columns.")
         return self.settings.subset_size or math.isqrt(width)
 
-    def cost(self, source: Source) -> Cost:
+    def cost(self, data: Dataset) -> Cost:
+        width, cells = data.n_features, data.format.cells
         size, count, classes = (
-            self._size(source.width),
+            self._subset_size(width),
             self.settings.n_components,
-            len(self.classes(source)),
+            len(classes_of(data).names),
         )
-        share = source.row_cells / source.width
-        class_bytes = 8 * (classes + 16) * source.width
+        class_bytes = 8 * (classes + 16) * width
+        spread_cells = math.ceil(3 * count * size * cells / width) if data.format.is_sparse else 0
+        whole_bytes = 8 * width**2 + 12 * count * size**2 if width <= 2048 else 0
         return Cost(
-            flops_per_row=10 * count * (1 + size * share) ** 2 + 2 * classes * source.row_cells,
-            cells_per_row=2 * source.row_cells
-            + classes
-            + source.is_sparse * math.ceil(3 * count * size * share),
+            flops_per_row=10 * count * (1 + size * cells / width) ** 2 + 2 * classes * cells,
+            cells_per_row=2 * cells + classes + spread_cells,
             sums_bytes=4 * count * size * (size + 1) + class_bytes,
-            task_bytes=class_bytes
-            + (8 * source.width**2 + 12 * count * size**2) * (source.width <= 2048),
+            task_bytes=class_bytes + whole_bytes,
             solve_bytes=4 * class_bytes,
         )
 
-    def classes(self, source: Source) -> np.ndarray:
-        return classes_of(source).names
-
-    def basis(self, moments: Moments, sample: Batch) -> Basis:
-        basis, width = super().basis(moments, sample), len(moments.mean)
-        rng, size = np.random.default_rng(self.settings.random_state), self._size(width)
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        rng, width = np.random.default_rng(self.settings.random_state), len(sample.moments.mean)
+        size = self._subset_size(width)
         subsets = np.sort(
             [rng.choice(width, size, replace=False) for _ in range(self.settings.n_components)]
         )
-        is_sparse = not isinstance(sample.values, np.ndarray)
-        # With no shift, the products of sparse rows follow their non-zeros.
-        frame = Frame(np.zeros(width), basis.frame.unit) if is_sparse else basis.frame
-        return dataclasses.replace(basis, frame=frame, arrays={"subsets": subsets})
+        return FitContext(scale, sample.moments, frozen={"subsets": subsets})
 
-    def step(self, basis: Basis, source: Source) -> ScatterStep:
-        return ScatterStep(basis.frame, basis.arrays["subsets"], classes_of(source))
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> ScatterStep:
+        if data.format.is_sparse:  # with no shift, the products follow the non-zeros
+            origin = Standardizer(0 * origin.shift, origin.unit)
+        return ScatterStep(origin, np.asarray(context.frozen["subsets"]), classes_of(data))
 
-    def resized(self, tally: Tally) -> Tally:
-        subsets, count = tally.basis.arrays["subsets"], self.settings.n_components
-        if count > len(subsets):
-            raise UsageError(f"The model has {len(subsets)} outputs; a larger L needs a new fit.")
-        basis = dataclasses.replace(
-            tally.basis, arrays=tally.basis.arrays | {"subsets": subsets[:count]}
+    def resize(self, state: FitState) -> FitState:
+        sums, count = state.products(ClassScatter), self.settings.n_components
+        if count > len(sums.subsets):
+            raise UsageError(
+                f"The model has {len(sums.subsets)} outputs; a larger `--L` needs a new fit."
+            )
+        context = replace(state.context, frozen={"subsets": sums.subsets[:count]})
+        return state.replace(
+            settings=self.settings,
+            context=context,
+            sums=Statistics(state.sums.columns, sums.first_nodes(count)),
         )
-        return dataclasses.replace(
-            tally, basis=basis, sums=tally.sums | {"scatter": tally.sums["scatter"][:count]}
-        )
 
-    def solve(self, tally: Tally) -> Model:
+    def shared_fit(self, data: Dataset, largest: int) -> Method:
+        return self.with_settings(n_components=largest)
+
+    def solve(self, state: FitState) -> Solution:
         import scipy.sparse
 
-        from streamelm.compute.eigen import with_sign_rule
+        from streamelm.linalg.eigen import with_sign_rule
 
-        subsets, (weights, variances, eta) = (
-            tally.basis.arrays["subsets"],
-            discriminants(tally, self.settings.eta),
-        )
+        subsets = state.products(ClassScatter).subsets
+        weights, variances, eta = discriminants(state, self.settings.eta)
         parts = (
             with_sign_rule(weights).ravel(),
             subsets.ravel(),
             np.arange(0, subsets.size + 1, subsets.shape[1]),
         )
-        components = scipy.sparse.csr_array(parts, (len(subsets), tally.layout.width))
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        return Model(
-            tally,
-            {"components": components, "mean": mean, "scale": scale, "variances": variances},
-            {"eta": eta},
+        components = scipy.sparse.csr_array(parts, (len(subsets), state.n_features))
+        mean, scale = state.scaling
+        return Solution(
+            mean=mean, scale=scale, components=components, variances=variances, metrics={"eta": eta}
         )
 
 
-def srp_layer(
-    settings: Any, count: int, activation: str, source: Source, engine: Engine
-) -> tuple[Layer, Tally]:
-    """SRP whose outputs are centred and share one deviation; or else a sigmoid is nearly straight."""
-    check_several(classes_of(source).names)
-    method = SRP(SRPSettings.of(dataclasses.replace(settings, n_components=count)))
-    model = method.solve(method.fit(source, engine))
-    arrays, tally = model.arrays, model.tally
-    gain = 1 / (np.sqrt(arrays["variances"].mean()) or 1)
-    layer = Layer(
-        tally.moments.mean,
-        arrays["scale"],
-        arrays["components"].T.tocsr(),
-        float(gain),
-        np.zeros(count),
-        activation,
+def srp_like(settings: SRPSettings, **changes: Any) -> Method:
+    """SRP itself, with the settings of a method that is built on it."""
+    return make_method(
+        "srp", {name: getattr(settings, name) for name in setting_names(SRPSettings)} | changes
     )
-    sums = {
-        name: array for name, array in tally.sums.items() if name not in ("scatter", "class_sums")
-    }
-    return layer, dataclasses.replace(tally, sums=sums)
+
+
+def srp_layer(state: FitState) -> Layer:
+    """Sigmoid nodes on SRP's outputs, centred and at one std, or else they would be nearly straight."""
+    assert state.classes is not None
+    check_several(state.classes)
+    solution = SRP("srp", state.settings).solve(state)
+    assert solution.variances is not None
+    gain = float(1 / (np.sqrt(solution.variances.mean()) or 1))
+    pattern = solution.projection.T.tocsr()  # type: ignore[union-attr]
+    return Layer(
+        state.moments.mean,
+        solution.scale,
+        pattern,
+        gain=gain,
+        bias=np.zeros(pattern.shape[1]),
+        activation="sigmoid",
+    )

@@ -1,99 +1,118 @@
 """ssrp: layers of semi-random projection, each followed by a sigmoid."""
 
-import dataclasses
 import math
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from streamelm.encoder import Layer
-from streamelm.engine.engine import Engine
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
+from streamelm.engine.tasks import SumStep
 from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import Method, input_frame
-from streamelm.methods.layers import Chain
-from streamelm.methods.reduced import Reduced
-from streamelm.methods.srp import SRP, srp_layer
-from streamelm.model import Model, Tally
+from streamelm.methods.base import Method, Passes, Sample
+from streamelm.methods.chains import Chain, Project
+from streamelm.methods.srp import SRPSettings, srp_layer, srp_like
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.stats.products import Statistics
 
 MOST_LAYERS = 12
+_PARTS = ("mean", "scale", "weights")  # of each layer, as they are frozen
+
+
+@dataclass(eq=False, repr=False)
+class StackedSettings(SRPSettings):
+    n_components: int | None = None  # the last layer's width; None: where the widths settle
+    _: KW_ONLY
+    m: int | None = None
+    layers: int | None = None
 
 
 class StackedSRP(Method):
-    name = "ssrp"
-    uses_labels = True
-    is_additive = False
+    """Its own pass is that of the first layer."""
 
-    def _widths(self, width: int) -> list[int]:
+    Settings = StackedSettings
+    settings: StackedSettings
+
+    def _widths(self, data: Dataset) -> list[int]:
         settings, last = self.settings, self.settings.n_components
         m = settings.m or (math.ceil(math.sqrt(last)) if last else 4)
-        widths = [m * math.isqrt(width)]
+        widths = [m * math.isqrt(data.n_features)]
         while len(widths) < (settings.layers or MOST_LAYERS):
             if (following := m * math.isqrt(widths[-1])) == widths[-1] and not settings.layers:
                 break
             widths.append(following)
         return [*widths[:-1], last or widths[-1]]
 
-    def cost(self, source: Source) -> Cost:
-        widths = self._widths(source.width)
-        self.passes = len(widths)
-        return SRP(dataclasses.replace(self.settings, n_components=widths[0])).cost(source)
+    def _first(self, data: Dataset) -> Method:
+        return srp_like(self.settings, n_components=self._widths(data)[0])
 
-    def fit(self, source: Source, engine: Engine) -> Tally:
-        layers: list[Layer] = []
-        tallies: list[Tally] = []
-        settings = self.settings
-        for i, width in enumerate(self._widths(source.width)):
-            rows = Reduced(source, Chain.of(tallies[0].basis.frame, *layers)) if layers else source
-            if i:
-                size = settings.subset_size and min(settings.subset_size, rows.width)
-                settings = dataclasses.replace(
-                    settings,
-                    scale="global",
-                    subset_size=size,
-                    random_state=self.settings.random_state + i,
-                )
-            layer, tally = srp_layer(settings, width, "sigmoid", rows, engine)
-            layers.append(layer)
-            tallies.append(tally)
-        arrays = {
-            f"{name}_{i}": value
-            for i, layer in enumerate(layers)
-            for name, value in (
-                ("mean", layer.mean),
-                ("scale", layer.scale),
-                ("weights", layer.weights),
+    def cost(self, data: Dataset) -> Cost:
+        return self._first(data).cost(data)
+
+    def least_passes(self, data: Dataset) -> int:
+        return len(self._widths(data))
+
+    def prepare(self, scale: str, sample: Sample, passes: Passes) -> FitContext:
+        return self._first(passes.data).prepare(scale, sample, passes)
+
+    def step(
+        self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
+    ) -> SumStep[Statistics]:
+        return self._first(data).step(context, origin, sample, data)
+
+    def finish(self, state: FitState, passes: Passes) -> FitState:
+        layers, size = [srp_layer(state)], self.settings.subset_size
+        for width in self._widths(passes.data)[1:]:
+            data = Project.after(passes.data, Chain.of(state.standardizer, *layers))
+            srp = srp_like(
+                self.settings,
+                n_components=width,
+                scale="global",
+                subset_size=size and min(size, data.n_features),
+                random_state=self.settings.random_state + len(layers),
             )
+            layers.append(srp_layer(passes.fit(srp, data)))
+        frozen = {
+            f"{part}_{i}": getattr(layer, part) for i, layer in enumerate(layers) for part in _PARTS
         }
-        basis = dataclasses.replace(tallies[0].basis, arrays=arrays)
-        return dataclasses.replace(
-            tallies[0], method=self.name, settings=self.settings, basis=basis, is_additive=False
+        return state.replace(
+            context=replace(state.context, frozen=frozen),
+            sums=Statistics(state.sums.columns),
+            is_additive=False,
         )
 
-    def layers(self, tally: Tally) -> list[Layer]:
-        frozen = tally.basis.arrays
-        parts = [
-            [frozen[f"{name}_{i}"] for name in ("mean", "scale", "weights")]
-            for i in range(len(frozen) // 3)
-        ]
+    def _layers(self, state: FitState) -> list[Layer]:
+        frozen = state.context.frozen
+        parts = (
+            [frozen[f"{part}_{i}"] for part in _PARTS] for i in range(len(frozen) // len(_PARTS))
+        )
         return [
-            Layer(mean, scale, weights, 1.0, np.zeros(weights.shape[1]), "sigmoid")
+            Layer(
+                np.asarray(mean),
+                np.asarray(scale),
+                weights,
+                gain=1.0,
+                bias=np.zeros(weights.shape[1]),
+                activation="sigmoid",
+            )
             for mean, scale, weights in parts
         ]
 
-    def resized(self, tally: Tally) -> Tally:
+    def resize(self, state: FitState) -> FitState:
         raise UsageError(
             "Each layer of ssrp is fitted to the one before, so a change needs a new fit."
         )
 
-    def solve(self, tally: Tally) -> Model:
-        widths = [len(layer.bias) for layer in self.layers(tally)]
-        mean, scale = tally.moments.scaling(tally.basis.scale)
-        return Model(tally, {"mean": mean, "scale": scale}, {"L": widths[-1], "widths": widths})
+    def solve(self, state: FitState) -> Solution:
+        widths = [len(layer.bias) for layer in self._layers(state)]
+        return Solution(
+            mean=state.scaling.mean,
+            scale=state.scaling.scale,
+            metrics={"L": widths[-1], "widths": widths},
+        )
 
     def transform(self, model: Model) -> Chain:
-        return Chain.of(input_frame(model), *self.layers(model.tally))
-
-    def inverse(self, model: Model) -> Any:
-        raise UsageError("ssrp is a stack of sigmoids, which has no least-squares way back.")
+        return Chain.of(model.standardizer, *self._layers(model))

@@ -1,53 +1,63 @@
 """tae: the auto-encoder with tied weights (Kasun et al., equations 16 to 18), trained by L-BFGS."""
 
-import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.frame import Frame
-from streamelm.encoder import Layer
-from streamelm.engine.engine import Engine
+from streamelm.backends.base import Backend, DeviceArray
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
+from streamelm.engine.sums import Sums, add
 from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.methods.base import input_frame, output_layer
-from streamelm.methods.iterative import IterativeMethod
-from streamelm.methods.layers import Chain
-from streamelm.model import Model, Tally
-from streamelm.scaling import Moments, root_mean_square
+from streamelm.matrices import Matrix
+from streamelm.methods.chains import Chain, output_layer
+from streamelm.methods.iterative import Descent, IterativeMethod, IterativeSettings, with_sample_svd
+from streamelm.model.layers import Layer
+from streamelm.model.state import FitState, Model
+from streamelm.stats.moments import root_mean_square
 
 # Tied weights have no freedom to scale the data, and at unit variance the sigmoids saturate.
 INPUT_SIZE = 0.1
 CORRECTIONS = 6  # that L-BFGS remembers
 
 
-def _sigmoid(z: Any) -> Any:
+@dataclass(eq=False, repr=False, kw_only=True)
+class TiedSettings(IterativeSettings):
+    decoder: str = "linear"
+
+
+def _sigmoid(z: DeviceArray) -> DeviceArray:
     return 0.5 + 0.5 * np.tanh(0.5 * z)
+
+
+@dataclass(eq=False)
+class Gradient(Sums, kind="gradient"):
+    """Half the squared error, and its derivatives."""
+
+    loss: np.ndarray
+    weights: np.ndarray
+    hidden_bias: np.ndarray
+    output_bias: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class GradientStep:
-    """Half the squared error, and its gradient."""
-
-    frame: Frame
+    standardizer: Standardizer
     weights: np.ndarray
     hidden_bias: np.ndarray
     output_bias: np.ndarray
     has_sigmoid_decoder: bool
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> Gradient | None:
         weights, hidden_bias, output_bias = map(
-            arithmetic.put, (self.weights, self.hidden_bias, self.output_bias)
+            backend.put, (self.weights, self.hidden_bias, self.output_bias)
         )
-        sums: Sums = {}
+        total = None
         for batch in batches:
-            x = arithmetic.block(batch.values, self.frame).values
+            x = backend.block(batch.values, self.standardizer).values
             y = _sigmoid(x @ weights + hidden_bias)
             z = y @ weights.T
             z += output_bias
@@ -57,13 +67,9 @@ class GradientStep:
             if self.has_sigmoid_decoder:
                 error *= z * (1 - z)
             back = (error @ weights) * y * (1 - y)
-            gradient = (x.T @ back + error.T @ y).astype(float)
-            biases = {
-                "hidden_bias": back.sum(0).astype(float),
-                "output_bias": error.sum(0).astype(float),
-            }
-            add_into(sums, {"loss": loss, "weights": gradient, **biases})
-        return sums
+            derivatives = x.T @ back + error.T @ y, back.sum(0), error.sum(0)
+            total = add(total, Gradient(loss, *(each.astype(float) for each in derivatives)))
+        return total
 
 
 class _Stop(Exception):
@@ -71,125 +77,123 @@ class _Stop(Exception):
 
 
 class TiedAutoencoder(IterativeMethod):
-    name = "tae"
+    Settings = TiedSettings
+    settings: TiedSettings
 
     @property
     def _is_sigmoid(self) -> bool:
         return self.settings.decoder == "sigmoid"
 
-    def scale_for(self, moments: Moments) -> str:
-        return (
-            "minmax"
-            if self._is_sigmoid and self.settings.scale == "auto"
-            else super().scale_for(moments)
-        )
+    @property
+    def auto_scale(self) -> str:  # type: ignore[override]
+        return "minmax" if self._is_sigmoid else "auto"
 
-    def cost(self, source: Source) -> Cost:
+    def cost(self, data: Dataset) -> Cost:
         if self._is_sigmoid and self.settings.scale not in ("auto", "minmax", "none"):
             raise UsageError(
-                "A sigmoid decoder gives values from 0 to 1, so it takes --scale minmax or none."
+                "A sigmoid decoder gives values from 0 to 1, so it takes `--scale minmax` or none."
             )
-        cells = source.width * self.count(source)
-        return Cost(
-            10 * cells, 4 * source.width, 8 * cells, 24 * cells, 8 * (2 * CORRECTIONS + 16) * cells
+        cells = data.n_features * self.count(data)
+        cost = Cost(
+            flops_per_row=10 * cells,
+            cells_per_row=4 * data.n_features,
+            sums_bytes=8 * cells,
+            task_bytes=24 * cells,
+            shared_bytes=8 * (2 * CORRECTIONS + 16) * cells,
         )
+        return with_sample_svd(cost, data)
 
     def _start(
-        self, sample: Batch, frame: Frame, centre: np.ndarray, count: int
+        self, sample: Matrix, standardizer: Standardizer, centre: np.ndarray, count: int
     ) -> list[np.ndarray]:
         """Where the sigmoids are straight, these weights reproduce the sample's PCA."""
-        from streamelm.compute.eigen import sample_directions
+        from streamelm.linalg.eigen import randomized_svd
 
         rng, width = np.random.default_rng(self.settings.random_state), len(centre)
-        _, directions = sample_directions(
-            sample.values, frame.shift + centre * frame.unit, frame.unit, count, rng
-        )
+        mean = standardizer.shift + centre * standardizer.unit
+        _, directions = randomized_svd(sample, mean, standardizer.unit, count, rng)
         weights = 0.01 * rng.standard_normal((width, count)) / np.sqrt(width)
         weights[:, : directions.shape[1]] += (4 if self._is_sigmoid else 2) * directions
-        output = centre
-        if self._is_sigmoid:
-            output = np.log(centre.clip(0.01, 0.99) / (1 - centre.clip(0.01, 0.99)))
-        return [weights, -centre @ weights, output]
+        inside = centre.clip(0.01, 0.99)
+        return [
+            weights,
+            -centre @ weights,
+            np.log(inside / (1 - inside)) if self._is_sigmoid else centre,
+        ]
 
-    def iterate(
-        self, tally: Tally, sample: Batch, source: Source, engine: Engine
-    ) -> tuple[dict[str, Any], float]:
+    def iterate(self, state: FitState, descent: Descent) -> tuple[dict[str, Matrix], float]:
         from scipy.optimize import minimize
 
-        moments, count, cost = tally.moments, self.count(source), self.cost(source)
-        mean, scale = moments.scaling(tally.basis.scale)
+        passes, moments, width = descent.passes, state.moments, state.n_features
+        count, cost = self.count(passes.data), self.cost(passes.data)
+        mean, scale = state.scaling
         shrink = (
-            1.0
-            if self._is_sigmoid
-            else (root_mean_square(moments.deviation / scale) or 1) / INPUT_SIZE
+            1.0 if self._is_sigmoid else (root_mean_square(moments.std / scale) or 1) / INPUT_SIZE
         )
-        frame = Frame(mean, scale * shrink)
-        centre = (moments.mean - mean) / frame.unit
-        squares = tally.rows * np.sum((moments.deviation / frame.unit) ** 2) or 1.0
-        best: dict[str, Any] = {"loss": np.inf}
+        standardizer = Standardizer(mean, scale * shrink)
+        squares = state.n_rows * np.sum((moments.std / standardizer.unit) ** 2) or 1.0
+        best: dict[str, Matrix] = {"shrink": np.array(shrink)}
 
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
             # The third part is the output where every hidden node is at ½. With the output bias in
             # its place, each change of a weight would also shift the mean, which stalls the search.
             weights, hidden_bias, middle = np.split(
-                flat.copy(), [source.width * count, (source.width + 1) * count]
+                flat.copy(), [width * count, (width + 1) * count]
             )
-            weights = weights.reshape(source.width, count)
+            weights = weights.reshape(width, count)
+            output_bias = middle - weights.sum(1) / 2
             step = GradientStep(
-                frame, weights, hidden_bias, middle - weights.sum(1) / 2, self._is_sigmoid
+                standardizer,
+                weights,
+                hidden_bias,
+                output_bias,
+                has_sigmoid_decoder=self._is_sigmoid,
             )
-            sums = engine.sum(step, source, cost, label="Training")
-            loss = 2 * float(sums["loss"][0]) / squares
-            if loss < best["loss"]:
-                best.update(loss=loss, step=step)
-            if not self.goes_on(loss, engine):
+            sums = passes.sum(step, cost, label="Training")
+            loss = 2 * float(sums.loss[0]) / squares
+            if loss < min(descent.losses, default=np.inf):
+                best.update(components=weights.T, hidden_bias=hidden_bias, output_bias=output_bias)
+            if not descent.should_continue(loss):
                 raise _Stop
-            parts = (
-                sums["weights"] - sums["output_bias"][:, None] / 2,
-                sums["hidden_bias"],
-                sums["output_bias"],
-            )
+            parts = sums.weights - sums.output_bias[:, None] / 2, sums.hidden_bias, sums.output_bias
             return loss, 2 / squares * np.concatenate([part.ravel() for part in parts])
 
-        start = np.concatenate([part.ravel() for part in self._start(sample, frame, centre, count)])
+        start = self._start(
+            passes.sample(self).values,
+            standardizer,
+            (moments.mean - mean) / standardizer.unit,
+            count,
+        )
         options = {"maxcor": CORRECTIONS, "ftol": 0, "gtol": 0}
         try:
-            minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
-            self._has_converged = True  # no step lowers the loss any more
+            flat = np.concatenate([part.ravel() for part in start])
+            minimize(loss_and_gradient, flat, jac=True, method="L-BFGS-B", options=options)
+            descent.has_converged = True  # no step lowers the loss any more
         except _Stop:
             pass
-        step = best["step"]
-        arrays = {
-            "components": step.weights.T,
-            "hidden_bias": step.hidden_bias,
-            "output_bias": step.output_bias,
-        }
-        return arrays | {"shrink": np.array(shrink)}, best["loss"] * squares * shrink**2
+        return best, descent.losses[-1] * squares * shrink**2
 
-    def encoder(self, tally: Tally) -> Layer:
-        frozen, (mean, scale) = tally.basis.arrays, tally.moments.scaling(tally.basis.scale)
+    def encoder(self, state: FitState) -> Layer:
+        frozen = {name: np.asarray(array) for name, array in state.context.frozen.items()}
+        mean, scale = state.scaling
+        weights = frozen["components"].T
         return Layer(
             mean,
             scale * frozen["shrink"],
-            frozen["components"].T,
-            1.0,
-            frozen["hidden_bias"],
-            "sigmoid",
+            weights,
+            gain=1.0,
+            bias=frozen["hidden_bias"],
+            activation="sigmoid",
         )
 
     def reconstruct(self, model: Model) -> Chain:
-        frozen, layers = model.tally.basis.arrays, [self.encoder(model.tally)]
-        weights, bias = frozen["components"], frozen["output_bias"]
+        weights, bias = model.solution.projection, np.asarray(model.context.frozen["output_bias"])
         if not self._is_sigmoid:
-            return Chain.of(input_frame(model), *layers, output_layer(model, weights, bias))
+            return Chain.of(
+                model.standardizer, self.encoder(model), output_layer(model, weights, bias)
+            )
         import scipy.sparse
 
-        decoder = dataclasses.replace(
-            layers[0],
-            mean=0 * frozen["hidden_bias"],
-            scale=np.ones(len(weights)),
-            pattern=weights,
-            bias=bias,
-        )
+        decoder = replace(Layer.linear(weights, bias), activation="sigmoid")
         back = output_layer(model, scipy.sparse.eye_array(len(bias), format="csr"))
-        return Chain.of(input_frame(model), *layers, decoder, back)
+        return Chain.of(model.standardizer, self.encoder(model), decoder, back)

@@ -1,1 +1,1 @@
-"""Measures of what a reduction kept, comparisons, and reports."""
+"""Metrics of what a reduction kept, comparisons, and reports."""

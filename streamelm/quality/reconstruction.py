@@ -1,104 +1,97 @@
 """The error of a model's way back to the rows, in one pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic, dense
-from streamelm.compute.choice import ArithmeticChoice, precision_for
-from streamelm.compute.frame import Frame
+from streamelm.backends.base import Backend
+from streamelm.backends.choice import BackendChoice, precision_for
+from streamelm.backends.standardizer import Standardizer
+from streamelm.data.dataset import Dataset
+from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
-from streamelm.errors import UsageError
-from streamelm.io.source import Source
-from streamelm.jobs.matching import without_labels
-from streamelm.methods.base import input_frame
-from streamelm.methods.table import method_of
-from streamelm.model import Model
-from streamelm.scaling import Moments, column_sums
+from streamelm.engine.sums import Sums, add
+from streamelm.engine.tasks import MapStep
+from streamelm.matrices import Matrix, dense
+from streamelm.methods.metrics import error_metrics
+from streamelm.methods.registry import Trait, method_of
+from streamelm.model.state import Model
+from streamelm.stats.moments import ColumnSums
 
 
-def way_back(model: Model) -> list[Any]:
+def inverse_steps(model: Model) -> list[MapStep]:
     """The map steps from rows to their reconstruction; none where the method has no way back."""
-    method = method_of(model.tally)
-    try:
+    method = method_of(model)
+    if method.has(Trait.RECONSTRUCT):
         return [method.reconstruct(model)]
-    except UsageError:
-        try:
-            return [method.transform(model), method.inverse(model)]
-        except UsageError:
-            return []
+    return [method.transform(model), method.inverse(model)] if method.has(Trait.INVERSE) else []
 
 
-def applied(steps: list[Any], values: Any) -> np.ndarray:
-    for step in steps:
-        is_sparse = not isinstance(values, np.ndarray)
-        values = step.bind(ArithmeticChoice("double", 1, not is_sparse, is_sparse).make())(values)
-    return values
+def applied(steps: Sequence[MapStep], values: Matrix) -> np.ndarray:
+    """To a sample, in float64, and a few rows at a time."""
+    is_sparse = not isinstance(values, np.ndarray)
+    backend = BackendChoice(precision="double", in_numpy=not is_sparse, is_sparse=is_sparse).make()
+    bound = [step.bind(backend) for step in steps]
+    results = []
+    for start in range(0, values.shape[0], 256):
+        rows = values[start : start + 256]
+        for apply in bound:
+            rows = apply(rows)
+        results.append(np.array(rows))
+    return np.concatenate(results)
+
+
+@dataclass(eq=False)
+class ErrorSums(Sums, kind="error sums"):
+    columns: ColumnSums
+    errors: np.ndarray  # each column's squares, in the standardizer's units
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorStep:
-    frame: Frame
-    steps: list[Any]
-    kept: np.ndarray | None
+    standardizer: Standardizer
+    steps: list[MapStep]
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        unshifted = Frame(0 * self.frame.shift, self.frame.unit)
-        bound = [step.bind(arithmetic) for step in self.steps]
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> ErrorSums | None:
+        unshifted = Standardizer(0 * self.standardizer.shift, self.standardizer.unit)
+        bound = [step.bind(backend) for step in self.steps]
+        sums = None
         for batch in batches:
             output = batch.values
             for apply in bound:
                 output = apply(output)
-            output = output if self.kept is None else output.take(self.kept, 1)
             output -= dense(batch.values)
-            errors = arithmetic.block(output, unshifted).moments.squares
-            add_into(
-                sums,
-                column_sums(arithmetic.block(batch.values, self.frame), batch.rows)
-                | {"errors": errors},
-            )
+            columns = ColumnSums.of(backend.block(batch.values, self.standardizer), batch.rows)
+            sums = add(sums, ErrorSums(columns, backend.block(output, unshifted).moments.squares))
         return sums
 
 
-def _total_cost(steps: list[Any], source: Source) -> Cost:
-    first = steps[0].cost(source)
-    cells = first.cells_per_row + 3 * source.width
-    return Cost(
-        2 * first.flops_per_row + source.width,
-        cells,
-        48 * source.width,
-        2 * first.task_bytes,
-        2 * first.shared_bytes,
-    )
-
-
-def errors(model: Model, source: Source, engine: Engine, scale_kind: str) -> dict[str, Any]:
-    """NMSE and the share of variance, of this data under that scaling of the model's rows."""
-    tally, steps, frame = model.tally, way_back(model), input_frame(model)
-    if not steps:
+def reconstruction_metrics(
+    model: Model, data: Dataset, engine: Engine, scale: str
+) -> dict[str, float | None]:
+    """Of this data, as the model sees it, under that scaling of the model's own rows."""
+    if not (steps := inverse_steps(model)):
         return {}
-    step = ErrorStep(frame, steps, tally.layout.kept if len(tally.layout.left_out) else None)
+    first, origin = steps[0].cost(data.format), model.standardizer
+    cost = Cost(
+        flops_per_row=2 * first.flops_per_row + data.n_features,
+        cells_per_row=first.cells_per_row + 3 * data.n_features,
+        sums_bytes=48 * data.n_features,
+        task_bytes=2 * first.task_bytes,
+        shared_bytes=2 * first.shared_bytes,
+    )
+    precision = precision_for(data.format.dtype, engine.settings.precision)
     sums = engine.sum(
-        step,
-        without_labels(source),
-        _total_cost(steps, source),
-        precision=precision_for(source.dtype, engine.settings.precision),
+        ErrorStep(origin, steps),
+        data.without_labels(),
+        cost,
         label="Evaluating",
+        precision=precision,
     )
-    moments, (mean, scale) = (
-        Moments.from_sums(sums, frame),
-        tally.moments.scaling(scale_kind),
-    )
-    residual = np.sum(sums["errors"] * (frame.unit / scale) ** 2) / sums["rows"]
-    variance = np.sum((moments.deviation / scale) ** 2)
-    span = ((moments.high - mean) / scale).max() - ((moments.low - mean) / scale).min()
-    return {
-        "nmse": float(residual / len(mean) / span) if span else None,
-        "explained": float(1 - residual / variance) if variance else None,
-    }
+    moments, scaling = sums.columns.moments(), model.moments.scaling(scale)
+    if not moments.varies.any():
+        return {"nmse": None, "explained": None}
+    residual = np.sum(sums.errors * (origin.unit / scaling.scale) ** 2) / sums.columns.n_rows
+    return {**error_metrics(moments, scaling, residual)}

@@ -1,105 +1,114 @@
 """How well labels are predicted: by a model itself, or by a network on a reducer's codes."""
 
-import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamelm.compute.blas import Arithmetic
-from streamelm.compute.choice import precision_for
+from streamelm.backends.base import Backend
+from streamelm.backends.choice import precision_for
+from streamelm.data.dataset import Dataset
+from streamelm.data.inputs import Labels
+from streamelm.data.steps import Batch, HoldOut
 from streamelm.engine.engine import Engine
-from streamelm.engine.reading import Batch
-from streamelm.engine.sums import Sums, add_into
+from streamelm.engine.sums import Sums, add
+from streamelm.engine.tasks import MapStep
 from streamelm.errors import StreamelmError
-from streamelm.io.source import RowSplit, Source
-from streamelm.jobs import fitting
-from streamelm.jobs.matching import labelled_for, matched
-from streamelm.methods.classes import classes_of
-from streamelm.methods.network_sums import finite_targets
-from streamelm.methods.table import METHODS, method_of
-from streamelm.model import Model
-from streamelm.settings import method_settings
+from streamelm.jobs.fit import FitJob, solve
+from streamelm.jobs.prepare import as_model_sees, labelled_for
+from streamelm.methods.classes import check_alike, classes_of
+from streamelm.methods.networks import finite_targets
+from streamelm.methods.registry import Trait, method_of, methods_with
+from streamelm.methods.regressor import n_targets
+from streamelm.model.state import Model
+
+
+@dataclass(eq=False)
+class ScoreSums(Sums, kind="score sums"):
+    n_rows: int
+    errors: np.ndarray  # the count of wrong classes, or each target's squares
+    total: np.ndarray
+    squares: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class ScoreStep:
-    predict: Any
+    predict: MapStep
     names: np.ndarray | None
-    target_shift: np.ndarray | None  # None for classes
+    target_mean: np.ndarray | None  # None for classes
 
-    def __call__(self, batches: Iterable[Batch], arithmetic: Arithmetic) -> Sums:
-        predict = self.predict.bind(arithmetic)
-        sums: Sums = {}
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> ScoreSums | None:
+        predict = self.predict.bind(backend)
+        sums = None
         for batch in batches:
-            predicted, more = predict(batch.values), {"rows": np.array(len(batch.rows))}
-            if self.target_shift is None:
-                wanted = batch.labels if self.names is None else self.names[batch.labels]
-                more["right"] = np.array(np.sum(predicted == wanted))
+            predicted = predict(batch.values)
+            if self.target_mean is None:
+                errors = predicted != (
+                    batch.labels if self.names is None else self.names[batch.labels]
+                )
+                targets = np.zeros((0, 1))
             else:
-                wanted = finite_targets(batch) - self.target_shift
-                residuals = predicted - self.target_shift - wanted
-                more |= {
-                    "sum": wanted.sum(0),
-                    "squares": np.sum(wanted**2, 0),
-                    "errors": np.sum(residuals**2, 0),
-                }
-            add_into(sums, more)
+                targets = finite_targets(batch) - self.target_mean
+                errors = (predicted - self.target_mean - targets) ** 2
+            sums = add(
+                sums,
+                ScoreSums(len(batch.rows), errors.sum(0), targets.sum(0), np.sum(targets**2, 0)),
+            )
         return sums
 
 
-def score(model: Model, source: Source, engine: Engine) -> dict[str, Any]:
+def score(model: Model, data: Dataset, engine: Engine) -> dict[str, float | None]:
     """A classifier's accuracy, or a regressor's R² averaged over its targets."""
-    method, classes = method_of(model.tally), model.tally.classes
-    source, predict = matched(labelled_for(method, source), model.tally), method.predict(model)
-    assert source.labels
-    if classes is not None and (classes_of(source).names.dtype.kind == "U") != (
-        classes.dtype.kind == "U"
-    ):
-        raise StreamelmError(
-            "These labels and the model's classes are not both text or both numbers."
-        )
-    if classes is None:
-        method.step(model.tally.basis, source)  # refuses text, or another count of targets
-    step = ScoreStep(predict, source.labels.names, model.tally.basis.arrays.get("target_shift"))
-    sums = engine.sum(
-        step,
-        source,
-        predict.cost(source),
-        precision=precision_for(source.dtype, engine.settings.precision),
-        label="Scoring",
-    )
-    if not sums:
-        raise StreamelmError(f"{source.name} has too few rows to hold some back for a test.")
-    if classes is not None:
-        return {"accuracy": float(sums["right"] / sums["rows"])}
-    variances = sums["squares"] - sums["sum"] ** 2 / sums["rows"]
-    return {"r2": float(np.mean(1 - sums["errors"] / variances)) if variances.min() > 0 else None}
+    method, target_mean = method_of(model), model.solution.target_mean
+    rows, predict = as_model_sees(labelled_for(method, data), model), method.predict(model)
+    assert rows.labels
+    if model.classes is not None:
+        check_alike(classes_of(rows).names, model.classes)
+    elif n_targets(rows) != predict.width:
+        raise StreamelmError(f"The model has {predict.width} targets, not {n_targets(rows)}.")
+    step = ScoreStep(predict, rows.labels.names, target_mean)
+    precision = precision_for(rows.format.dtype, engine.settings.precision)
+    sums = engine.run_pass(
+        step, rows, predict.cost(rows.format), label="Scoring", precision=precision
+    ).sums
+    if sums is None:
+        raise StreamelmError(f"{data.name} has too few rows to hold some back for a test.")
+    if model.classes is not None:
+        return {"accuracy": float((sums.n_rows - sums.errors[0]) / sums.n_rows)}
+    scatter = sums.squares - sums.total**2 / sums.n_rows
+    return {"r2": float(np.mean(1 - sums.errors / scatter)) if scatter.min() > 0 else None}
 
 
-def split(source: Source, seed: int) -> tuple[Source, Source]:
+def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """Four fifths of the rows to train on, and the rest to test on."""
-    train, test = copy.copy(source), copy.copy(source)
-    train.split, test.split = RowSplit(seed, is_test=False), RowSplit(seed, is_test=True)
-    return train, test
+    return data.with_steps(HoldOut(seed, is_test=False)), data.with_steps(
+        HoldOut(seed, is_test=True)
+    )
+
+
+def _are_classes(labels: Labels) -> bool:
+    source = labels.source
+    if labels.names is not None:
+        return True
+    if source.format.n_features > 1 or any(
+        (np.asarray(slab) % 1 > 0).any() for slab in source.stream_all()
+    ):
+        return False
+    first = np.asarray(source.read(0, min(source.n_rows, 20_000)))
+    return len(np.unique(first)) <= max(
+        20, len(first) / 5
+    )  # or whole numbers, too many to be classes
 
 
 def judge(
-    reducer: Model, train: Source, test: Source, engine: Engine, nodes: int, seed: int
-) -> dict[str, float]:
+    reducer: Model, train: Dataset, test: Dataset, engine: Engine, *, nodes: int, seed: int
+) -> dict[str, float | None]:
     """The score on `test` of a network that learns the labels from the reduced rows of `train`."""
     assert train.labels
-    labels = train.labels
-    is_continuous = labels.names is None and (
-        labels.source.width > 1
-        or any((slab % 1 > 0).any() for slab in labels.source.stream(range(train.rows)))
+    classifiers = methods_with(Trait.PREDICT | Trait.CLASSES)
+    regressors = [name for name in methods_with(Trait.PREDICT) if name not in classifiers]
+    name = (classifiers if _are_classes(train.labels) else regressors)[0]
+    job = FitJob.of(
+        name, {"n_components": nodes, "random_state": seed, "scale": "global"}, reducer=reducer
     )
-    if labels.names is None and not is_continuous:  # whole numbers, but too many to be classes
-        values = np.unique(labels.source.read(0, min(train.rows, 20_000)))
-        is_continuous = len(values) > max(20, min(train.rows, 20_000) / 5)
-    name = "elm-regressor" if is_continuous else "elm-classifier"
-    network = METHODS[name](
-        method_settings(name, {"n_components": nodes, "random_state": seed, "scale": "global"})
-    )
-    return score(fitting.solve(fitting.fit(network, train, engine, reducer)), test, engine)
+    return score(solve(job.run(train, engine)), test, engine)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 LABELS = {"nmse": "NMSE", "explained": "variance explained", "seconds": "time", "r2": "R²"}
-_SHARES = ("explained", "accuracy", "recall")
+_FRACTIONS = ("explained", "accuracy", "recall")
 
 
 def label(name: str) -> str:
@@ -12,7 +12,7 @@ def label(name: str) -> str:
 
 
 def text(name: str, value: Any) -> str:
-    if name in _SHARES:
+    if name in _FRACTIONS:
         return f"{value:.2%}"
     if name == "seconds":
         return f"{value:.2f} s" if value < 1 else f"{value:.1f} s"
@@ -41,7 +41,7 @@ def facts(result: dict[str, Any], hidden: Sequence[str] = ()) -> dict[str, str]:
 
 
 def table(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
-    """A header and a line for each row, with deviations where there were several trials."""
+    """A header and a line for each row, with standard deviations where there were several trials."""
     names = [
         name
         for name in dict.fromkeys(key for row in rows for key in row)
@@ -51,10 +51,10 @@ def table(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
     def cell(row: dict[str, Any], name: str) -> str:
         if row.get(name) is None:
             return ""
-        deviation = row.get(f"{name}_sd") if name != "seconds" else None
-        spread = (
-            f"{100 * deviation:.2f}" if deviation and name in _SHARES else f"{deviation or 0:.2g}"
-        )
-        return text(name, row[name]) + f" ± {spread}" * bool(deviation)
+        std = row.get(f"{name}_sd") if name != "seconds" else None
+        if not std:
+            return text(name, row[name])
+        spread = f"{100 * std:.2f}" if name in _FRACTIONS else f"{std:.2g}"
+        return f"{text(name, row[name])} ± {spread}"
 
     return [[label(name) for name in names], *([cell(row, name) for name in names] for row in rows)]

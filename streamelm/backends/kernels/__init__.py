@@ -1,0 +1,1 @@
+"""numba kernels: serial, without the GIL, and compiled on first use."""

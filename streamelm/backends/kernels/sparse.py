@@ -1,0 +1,241 @@
+"""Kernels whose cost follows the non-zeros. They take the three arrays of a CSR or CSC matrix."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from streamelm.backends.kernels.jit import Kernel, cpu_features
+from streamelm.backends.kernels.packing import use_widest_vectors
+
+I32 = ir.IntType(32)
+VECTOR = 16  # lanes
+AHEAD = 12  # non-zeros
+MOST_LANES = 128 if "avx512f" in cpu_features() else 112  # that the registers can add up
+STRIP_VALUES = 1 << 14
+
+
+def _converted(builder: Any, vector: Any, wanted: Any) -> Any:
+    if vector.type == wanted:
+        return vector
+    if isinstance(vector.type.element, ir.IntType):
+        return builder.sitofp(vector, wanted)
+    return (builder.fpext if isinstance(wanted.element, ir.DoubleType) else builder.fptrunc)(
+        vector, wanted
+    )
+
+
+@intrinsic(prefer_literal=True)
+def _add_weighted_rows(
+    _: Any, lanes: Any, span: Any, indices: Any, data: Any, dense: Any, out: Any
+) -> Any:
+    """out[:lanes] += Σ data[i] × dense[indices[i], first : first + lanes], held in registers.
+
+    `span` is (the first i, the last i + 1, first). The sum is in the dtype of `data`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        index_array, data_array, dense_array, out_array = (
+            context.make_array(signature.args[i])(context, builder, args[i]) for i in range(2, 6)
+        )
+        start, stop, first = cgutils.unpack_tuple(builder, args[1])
+        row_length = builder.extract_value(dense_array.shape, 1)
+
+        def vectors_at(array: Any, kind: Any, offset: Any) -> list[Any]:
+            vector = ir.VectorType(context.get_data_type(kind.dtype), VECTOR)
+            pointer = builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+            return [builder.gep(pointer, [I32(i)]) for i in range(lanes.literal_value // VECTOR)]
+
+        def prefetch_row(position: Any) -> None:
+            position = builder.select(builder.icmp_signed("<", position, stop), position, start)
+            row = builder.sext(builder.load(builder.gep(index_array.data, [position])), first.type)
+            address = builder.gep(
+                dense_array.data, [builder.add(builder.mul(row, row_length), first)]
+            )
+            kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+            prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            for offset in {0, lanes.literal_value // 2, lanes.literal_value - 1}:
+                builder.call(
+                    prefetch, [builder.gep(address, [I32(offset)]), I32(0), I32(3), I32(1)]
+                )
+
+        real = ir.VectorType(context.get_data_type(data.dtype), VECTOR)
+        targets = vectors_at(out_array, out, first)
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(real, None)) for _ in targets]
+        with cgutils.for_range(builder, stop, start=start) as loop:
+            row = builder.sext(
+                builder.load(builder.gep(index_array.data, [loop.index])), first.type
+            )
+            weight = builder.load(builder.gep(data_array.data, [loop.index]))
+            if dense.dtype == types.int8:  # a row of weights may lie anywhere in memory
+                prefetch_row(builder.add(loop.index, loop.index.type(AHEAD)))
+            weights = builder.insert_element(ir.Constant(real, None), weight, I32(0))
+            weights = builder.shuffle_vector(
+                weights, weights, ir.Constant(ir.VectorType(I32, VECTOR), None)
+            )
+            sources = vectors_at(
+                dense_array, dense, builder.add(builder.mul(row, row_length), first)
+            )
+            for total, source in zip(totals, sources, strict=True):
+                term = builder.fmul(
+                    weights, _converted(builder, builder.load(source, align=1), real)
+                )
+                builder.store(builder.fadd(builder.load(total), term), total)
+        for total, target in zip(totals, targets, strict=True):
+            before = builder.load(target, align=4)
+            added = builder.fadd(before, _converted(builder, builder.load(total), before.type))
+            builder.store(added, target, align=4)
+        return context.get_dummy_value()
+
+    return types.void(lanes, span, indices, data, dense, out), generate
+
+
+@cache
+def sparse_times_dense(lanes: int) -> Callable[..., None]:
+    def add_product(
+        indptr: np.ndarray,
+        indices: np.ndarray,
+        data: np.ndarray,
+        dense: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        """out += sparse @ dense, where the width of `dense` is a multiple of `lanes`."""
+        for row in range(len(indptr) - 1):
+            start, stop = np.int64(indptr[row]), np.int64(indptr[row + 1])
+            if stop > start:
+                for first in range(0, dense.shape[1], lanes):
+                    _add_weighted_rows(lanes, (start, stop, first), indices, data, dense, out[row])
+
+    return Kernel(add_product)
+
+
+@Kernel
+def add_subset_pairs(
+    indptr: np.ndarray, slots: np.ndarray, data: np.ndarray, size: int, out: np.ndarray
+) -> None:
+    """Add each row's products within each subset to its packed upper triangle.
+
+    A row's `slots` are sorted, and each is subset × size + the place in the subset.
+    """
+    for row in range(len(indptr) - 1):
+        for i in range(indptr[row], indptr[row + 1]):
+            subset, place = divmod(slots[i], size)
+            first = place * (2 * size - place - 1) // 2 - subset * size
+            for j in range(i, indptr[row + 1]):
+                if slots[j] >= (subset + 1) * size:
+                    break
+                out[subset, first + slots[j]] += data[i] * data[j]
+
+
+@Kernel
+def descend_coordinates(
+    couplings: np.ndarray, targets: np.ndarray, codes: np.ndarray, sweeps: int, tolerance: float
+) -> None:
+    """Gauss–Seidel under codes ≥ 0: codes[j] = max(0, targets[j] + couplings[j] @ codes).
+
+    Arrays are [tile, coordinate, lane], so that each step serves all the problems of a tile.
+    """
+    use_widest_vectors()
+    count = len(couplings)
+    everyone, trial = np.arange(count).astype(np.int32), np.empty(MOST_LANES, codes.dtype)
+    moved, largest = np.empty_like(trial), np.empty_like(trial)
+    for tile in range(len(codes)):
+        held = codes[tile]
+        for _ in range(sweeps):
+            moved[:] = largest[:] = 0
+            for j in range(count):
+                own, wanted = held[j], targets[tile, j]
+                for lane in range(len(trial)):
+                    trial[lane] = wanted[lane]
+                _add_weighted_rows(MOST_LANES, (0, count, 0), everyone, couplings[j], held, trial)
+                for lane in range(len(trial)):
+                    value = max(trial[lane], trial[lane] - trial[lane])
+                    moved[lane] = max(moved[lane], abs(value - own[lane]))
+                    largest[lane] = max(largest[lane], value)
+                    own[lane] = value
+            if (moved <= tolerance * largest).all():
+                break
+
+
+@Kernel
+def sparse_times_sparse(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    weight_indptr: np.ndarray,
+    weight_indices: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out += CSR @ CSR."""
+    for row in range(len(indptr) - 1):
+        target = out[row]
+        for i in range(indptr[row], indptr[row + 1]):
+            column = np.uint32(indices[i])  # unsigned, so numba adds no test for a negative index
+            for j in range(weight_indptr[column], weight_indptr[column + 1]):
+                target[np.uint32(weight_indices[j])] += data[i] * weights[j]
+
+
+@Kernel
+def transpose(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Sorted CSR into CSC, a strip of columns at a time, so that the writes stay in the cache."""
+    width = len(starts) - 1
+    starts[:] = 0
+    for i in range(len(indices)):
+        starts[np.uint32(indices[i] + 1)] += 1
+    for column in range(width):
+        starts[column + 1] += starts[column]
+    free, cursors = starts[:-1].astype(np.uint32), indptr[:-1].astype(np.uint32)
+    strip = max(256, STRIP_VALUES * width // max(1, len(indices)))
+    for end in range(strip, width + strip, strip):
+        for row in range(len(cursors)):
+            cursor, stop = np.uint64(cursors[row]), np.uint64(indptr[row + 1])
+            while cursor < stop and indices[cursor] < end:
+                own = np.uint32(indices[cursor])
+                at = free[own]
+                rows[at], values[at], free[own] = row, data[cursor], at + 1
+                cursor += np.uint64(1)
+            cursors[row] = cursor
+
+
+@Kernel
+def measure_columns(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    shift: np.ndarray,
+    factor: np.ndarray,
+    moments: np.ndarray,
+    row_squares: np.ndarray,
+) -> None:
+    """From CSC: each column's sum, squares, lowest and highest value, its zeros counted in."""
+    rows, empty_row = len(row_squares), 0.0
+    for column in range(len(shift)):
+        zero = -shift[column] * factor[column]
+        start, stop = indptr[column], indptr[column + 1]
+        zeros = rows - (stop - start)
+        total, squares = zeros * zero, zeros * zero * zero
+        low = high = 0.0 if zeros else np.float64(data[start])
+        for i in range(np.uint64(start), np.uint64(stop)):
+            value = (data[i] - shift[column]) * factor[column]
+            total += value
+            squares += value * value
+            low, high = min(low, data[i]), max(high, data[i])
+            row_squares[np.uint32(indices[i])] += value * value - zero * zero
+        moments[0, column], moments[1, column] = total, squares
+        moments[2, column], moments[3, column] = low, high
+        empty_row += zero * zero
+    for row in range(rows):
+        row_squares[row] += empty_row

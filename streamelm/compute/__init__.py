@@ -1,1 +1,0 @@
-"""Products of blocks of rows behind one interface, and the solvers."""

@@ -1,0 +1,211 @@
+"""Align an input to a schema: by the names of its columns, or by the coordinates of its grid."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamelm.data.inputs import Input
+from streamelm.data.schema import Coordinate, Schema
+from streamelm.data.steps import TakeColumns
+from streamelm.errors import StreamelmError, listed
+
+
+def loose(name: str) -> str:
+    """A name without regard to letter case and spacing."""
+    return " ".join(name.split()).casefold()
+
+
+def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
+    """The number of each wanted column: of the exact name, or else of the loose one."""
+    if tuple(wanted) == tuple(columns):  # even where names repeat
+        return list(range(len(columns)))
+    numbers: dict[tuple[bool, str], list[int]] = {}
+    for i, column in enumerate(columns):
+        numbers.setdefault((True, column), []).append(i)
+        numbers.setdefault((False, loose(column)), []).append(i)
+    found = [numbers.get((True, each)) or numbers.get((False, loose(each)), []) for each in wanted]
+    if lacking := [each for each, matches in zip(wanted, found, strict=True) if not matches]:
+        raise StreamelmError(
+            f"{name} has no column {listed(lacking)}; its columns are {listed(columns)}."
+        )
+    times = Counter(matches[0] for matches in found)
+    for each, matches in zip(wanted, found, strict=True):
+        if len(matches) > 1 or times[matches[0]] > 1:
+            raise StreamelmError(
+                f"The name {each} is not unique, so the columns of {name} cannot be matched."
+            )
+    return [matches[0] for matches in found]
+
+
+def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | None:
+    names, wanted_names = given.feature_names, wanted.feature_names
+    if wanted_names and not names and given.is_annotated:
+        raise StreamelmError(
+            f"{name} gives no names for its columns, so they cannot be matched to "
+            f"{listed(wanted_names, 3)}."
+        )
+    if names and wanted_names:
+        return np.array(find_columns(wanted_names, names, name))
+    if given.is_numbered or wanted.is_numbered:
+        numbers = tuple(map(str, range(given.n_features)))
+        if set(names or wanted_names or ()) == set(numbers):
+            return np.array(find_columns(wanted_names or numbers, names or numbers, name))
+    return None
+
+
+def _is_longitude(name: str, coordinate: Coordinate) -> bool:
+    units = coordinate.attributes.get("units", "").lower()
+    return name.lower() in ("lon", "long", "longitude") or units.startswith(
+        ("degrees_e", "degree_e")
+    )
+
+
+def _order_along(given: np.ndarray, wanted: np.ndarray, *, is_circular: bool) -> np.ndarray | None:
+    """Where each wanted value is among those given; None unless they are the same values."""
+    if given.shape != wanted.shape or (given.dtype.kind == "U") != (wanted.dtype.kind == "U"):
+        return None
+    if _agree(given, wanted):
+        return np.arange(len(given))
+    if is_circular and given.dtype.kind != "U":  # −180 to 180 is the same grid as 0 to 360
+        given, wanted = (
+            (values + 1e-3) % 360 for values in (given.astype(float), wanted.astype(float))
+        )
+    order = np.empty(len(given), np.int64)
+    order[np.argsort(wanted)] = np.argsort(given)
+    is_unique = len(np.unique(wanted)) == len(wanted)
+    return order if is_unique and _agree(given[order], wanted) else None
+
+
+def _agree(given: np.ndarray, wanted: np.ndarray) -> bool:
+    """Allows for coordinates that one file stores in float32 and another in float64."""
+    if "f" not in (given.dtype.kind, wanted.dtype.kind) or "U" in (
+        given.dtype.kind,
+        wanted.dtype.kind,
+    ):
+        return np.array_equal(given, wanted)
+    distinct = np.unique(wanted[np.isfinite(wanted)].astype(float))
+    spacing = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
+    rounding = 1e-6 * np.abs(distinct).max(initial=0)
+    tolerance = min(rounding, spacing / 4) if wanted.ndim == 1 else rounding
+    return given.shape == wanted.shape and np.allclose(given, wanted, 0, tolerance, equal_nan=True)
+
+
+def _axis_order(given: Schema, wanted: Schema) -> list[int]:
+    """For each axis of a wanted row, that of a given one: of the same name, or else the next."""
+    names = [dim.casefold() for dim in given.row_dims]
+    matched = [
+        names.index(dim.casefold()) if dim.casefold() in names else None for dim in wanted.row_dims
+    ]
+    others = (axis for axis in range(len(names)) if axis not in matched)
+    return [next(others) if axis is None else axis for axis in matched]
+
+
+def _other_grid(name: str, axis: str, given: np.ndarray, wanted: np.ndarray) -> StreamelmError:
+    def span(values: np.ndarray) -> str:
+        return f"{values.size:,} values from {values.flat[0]} to {values.flat[-1]}"
+
+    return StreamelmError(
+        f"{name} is on another grid: its {axis} has {span(given)}, where {span(wanted)} are "
+        "wanted. Regrid it, or leave out its coordinates to match it by position."
+    )
+
+
+def _order_on_grid(given: Schema, wanted: Schema, name: str) -> np.ndarray:
+    """The given columns' numbers, in the shape of a wanted row."""
+    axes = _axis_order(given, wanted)
+    dims = [given.row_dims[axis] for axis in axes]
+    cells = np.arange(given.n_features).reshape(given.layout.row_shape).transpose(axes)
+    orders: dict[str, np.ndarray] = {}
+    for axis, (dim, wanted_dim) in enumerate(zip(dims, wanted.row_dims, strict=True)):
+        own, other = given.coordinates.get(dim), wanted.coordinates.get(wanted_dim)
+        if own and other:
+            order = _order_along(own.values, other.values, is_circular=_is_longitude(dim, own))
+            if order is None:
+                raise _other_grid(name, dim, own.values, other.values)
+            cells, orders[dim] = cells.take(order, axis), order
+    # Further coordinates, such as the names of stations or a curved grid's latitudes.
+    for key in sorted(given.coordinates.keys() & wanted.coordinates.keys() - {*dims}):
+        own, other = given.coordinates[key], wanted.coordinates[key]
+        own_dims = [dims[wanted.row_dims.index(dim)] for dim in other.dims]
+        if sorted(own_dims) != sorted(own.dims):
+            continue
+        values = own.values.transpose([own.dims.index(dim) for dim in own_dims])
+        for axis, dim in enumerate(own_dims):
+            values = values.take(orders[dim], axis) if dim in orders else values
+        if _agree(values, other.values):
+            continue
+        is_free = len(own_dims) == 1 and own_dims[0] not in orders
+        is_circular = _is_longitude(key, own)
+        order = (
+            _order_along(values, other.values, is_circular=is_circular)
+            if values.ndim == 1
+            else None
+        )
+        if order is None or not (is_free or (order == np.arange(len(order))).all()):
+            raise _other_grid(name, key, values, other.values)
+        if is_free:
+            cells, orders[own_dims[0]] = cells.take(order, dims.index(own_dims[0])), order
+    return cells
+
+
+def _without_single_axes(schema: Schema) -> Schema:
+    """An axis of length 1, such as one depth, says nothing of the order of the columns."""
+    layout = schema.layout
+    kept = [i for i, size in enumerate(layout.row_shape) if size > 1]
+    row_shape = tuple(layout.row_shape[i] for i in kept)
+    dims = tuple(schema.row_dims[i] for i in kept) if schema.dims else ()
+    coordinates = {
+        key: each for key, each in schema.coordinates.items() if set(each.dims) <= set(dims)
+    }
+    layout = replace(layout, row_shape=row_shape, sample_shape=(), sample_axes=())
+    return replace(schema, layout=layout, dims=dims, coordinates=coordinates)
+
+
+def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> Input:
+    """`given` with its columns in the order of `wanted`, or an error if they are other columns.
+
+    Every route goes through here: one file against the first of its data set, and any input
+    against a model. `owner` says whose schema is wanted.
+    """
+    schema, name = given.schema, given.name
+    order = _order_by_names(schema, wanted, name)
+    own, other = _without_single_axes(schema), _without_single_axes(wanted)
+    shape = own.layout.row_shape
+    if order is None and own.dims and len(own.dims) == len(other.dims):
+        cells = _order_on_grid(own, other, name)
+        order, shape = cells.ravel(), cells.shape
+    if (schema.n_features if order is None else len(order)) != wanted.n_features:
+        raise WidthError(
+            f"{name} has {schema.n_features} columns, but {owner} has {wanted.n_features}.",
+            schema.n_features,
+        )
+    if min(len(shape), len(other.layout.row_shape)) > 1 and shape != other.layout.row_shape:
+        raise StreamelmError(
+            f"{name} has rows of shape {schema.layout.row_shape}, but {owner} has "
+            f"{wanted.layout.row_shape}."
+        )
+    if order is None or np.array_equal(order, np.arange(schema.n_features)):
+        return given
+    layout = replace(schema.layout, row_shape=wanted.layout.row_shape)
+    if max(layout.sample_axes) >= len(layout.row_shape) + len(layout.sample_axes):
+        layout = replace(layout, sample_axes=tuple(range(len(layout.sample_axes))))
+    dims = (
+        layout.interleaved(schema.sample_dims, wanted.row_dims)
+        if schema.dims and wanted.dims
+        else ()
+    )
+    schema = replace(
+        schema,
+        layout=layout,
+        columns=wanted.columns,
+        is_numbered=wanted.is_numbered,
+        dims=dims,
+        coordinates=wanted.coordinates if dims else {},
+    )
+    return given.with_step(TakeColumns(order), schema)
+
+
+class WidthError(StreamelmError):
+    """Its second argument is the count of columns that an input has, and should not."""

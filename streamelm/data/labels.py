@@ -1,0 +1,105 @@
+"""Labels: numbers stay as they are stored, and text becomes numbered names."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamelm.data.files import Folder, Stored
+from streamelm.data.grid import GridSource, is_masked
+from streamelm.data.inputs import Input, Labels, concatenate
+from streamelm.data.runs import Runs
+from streamelm.data.schema import Schema
+from streamelm.data.source import Absence, Source
+from streamelm.errors import StreamelmError
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    is_nan = isinstance(value, float) and value != value
+    return None if value is None or is_nan or str(value) in ("", "<NA>") else str(value)
+
+
+def from_text(batches: Iterable[Iterable[object]], name: str) -> Labels:
+    numbers: dict[str | None, int] = {None: -1}
+    codes = [
+        np.array([numbers.setdefault(_text(v), len(numbers) - 1) for v in batch], np.int32)
+        for batch in batches
+    ]
+    return Labels(GridSource(np.concatenate(codes), name), np.array(list(numbers)[1:], str))
+
+
+def from_values(given: ArrayLike, name: str) -> Labels:
+    values = np.asarray(given)
+    if is_masked(given):
+        values = np.where(
+            np.ma.getmaskarray(np.ma.asarray(given)), np.array(None), values.astype(object)
+        )
+    if values.dtype.kind == "O" and not any(isinstance(v, str | bytes) for v in values.flat):
+        numbers = [np.nan if _text(v) is None else v for v in values.flat]
+        values = np.array(numbers).reshape(values.shape)
+    if values.dtype.kind == "b":
+        return Labels(GridSource(values.view(np.int8), name), np.array([False, True]))
+    if values.dtype.kind in "SUTO":
+        return from_text([values.ravel().tolist()], name)
+    return Labels(GridSource(values, name))
+
+
+def values_of(labels: Labels) -> np.ndarray:
+    """All labels, in memory; None where a name is missing."""
+    values = labels.source.read(0, labels.source.n_rows)
+    if labels.names is None:
+        return values
+    return np.append(labels.names.astype(object), [None])[values]
+
+
+def _copy_of(labels: Labels, *originals: Source) -> Labels:
+    """`labels`, known to have been read from where `originals` are."""
+    stored: list[Stored] = [source for source in originals if source.fingerprint()]
+    stored += [Folder(place) for source in originals for place in source.locations()]
+    return labels._replace(
+        source=Input(labels.source, Schema(labels.source.layout), files=tuple(stored))
+    )
+
+
+def concatenated(parts: Sequence[Labels]) -> Labels:
+    sources = [part.source for part in parts]
+    if len(parts) == 1 or all(part.names is None for part in parts):
+        return Labels(concatenate(sources), parts[0].names)
+    values = (values_of(part).ravel() for part in parts)
+    if all(part.names is not None and part.names.dtype.kind != "U" for part in parts):
+        return _copy_of(from_values(np.concatenate(list(values)), sources[0].name), *sources)
+    return _copy_of(from_text(values, sources[0].name), *sources)
+
+
+def one_for_each_row(labels: Labels, data: Source) -> Labels:
+    """`labels` with one row for each row of `data`, in a form that can travel to a worker."""
+    source = labels.source
+    is_reshaped = source.n_rows != data.n_rows
+    if is_reshaped and source.n_rows * source.format.n_features != data.n_rows:
+        raise StreamelmError(
+            f"There are {source.n_rows:,} labels in {source.name} for the {data.n_rows:,} rows "
+            f"of {data.name}."
+        )
+    shapes = source.layout.shape, data.layout.sample_shape
+    if is_reshaped and len({tuple(n for n in shape if n > 1) for shape in shapes}) > 1:
+        raise StreamelmError(
+            f"The labels in {source.name} have the shape {shapes[0]}, but the rows of "
+            f"{data.name} have {shapes[1]}."
+        )
+    if not is_reshaped and (source.storage.is_shared or source.storage.is_in_memory):
+        return labels
+    return _copy_of(Labels(_Loaded(source, data.n_rows), labels.names), source)
+
+
+class _Loaded(GridSource):
+    """Labels in memory, which remember the chunks that they were not stored in."""
+
+    def __init__(self, source: Source, n_rows: int) -> None:
+        super().__init__(np.array(source.read(0, source.n_rows)).reshape(n_rows, -1), source.name)
+        absence, each = source.absence(), n_rows // source.n_rows
+        self._absence = absence.at(Runs(absence.rows.edges * each))
+
+    def absence(self) -> Absence:
+        return self._absence

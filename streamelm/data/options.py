@@ -1,0 +1,76 @@
+"""What the user asked of an input: which array, axes, columns and labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from streamelm.data.schema import Schema
+from streamelm.errors import StreamelmError, UsageError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    array: str | None = None
+    sample_axes: Sequence[int | str] | None = None
+    columns: Sequence[str] | None = None
+    drop: Sequence[str] = ()
+    labels: str | None = None  # an array or column of the same file, if it has one of that name
+    header: bool | None = None
+    footer: int | None = None
+    decimal: str | None = None
+    strict: bool = False
+    absent: str = "refuse"
+    like: Schema | None = None  # of a model, or of the first file: fills in what is not asked for
+
+    def __post_init__(self) -> None:
+        if self.absent not in ("refuse", "fill") or (self.strict and self.absent == "fill"):
+            raise UsageError("`--absent` must be refuse or fill, and refuse with `--strict`.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError("`--decimal` must be a point or a comma.")
+
+    def axes(
+        self, name: str, ndim: int, dims: Sequence[str | None] | None = None
+    ) -> tuple[int, ...]:
+        """The axes that count the rows, in ascending order."""
+        numbers = {str(i): i % ndim for i in range(-ndim, ndim)}
+        numbers |= {dim.casefold(): i for i, dim in enumerate(dims or ()) if dim}
+        asked = self.sample_axes or self._remembered_axes(ndim, numbers)
+        for axis in asked:
+            if str(axis).casefold() not in numbers and ndim:
+                known = ", ".join(str(dims[i]) if dims and dims[i] else str(i) for i in range(ndim))
+                raise StreamelmError(f"{name} has no axis {axis}; its axes are {known}.")
+        return tuple(sorted({numbers.get(str(axis).casefold(), 0) for axis in asked}))
+
+    def _remembered_axes(self, ndim: int, numbers: dict[str, int]) -> Sequence[int | str]:
+        """Those of the same names; or those that the rows' own axes leave; or the same numbers."""
+        if self.like is None:
+            return (0,)
+        samples, within = (
+            [dim.casefold() for dim in dims] for dims in (self.like.sample_dims, self.like.row_dims)
+        )
+        if samples and all(dim in numbers for dim in samples):
+            return samples
+        if within and len(within) < ndim and all(dim in numbers for dim in within):
+            return sorted(set(range(ndim)) - {numbers[dim] for dim in within})
+        return self.like.layout.sample_axes if len(self.like.layout.shape) == ndim else (0,)
+
+    def check_used(self, name: str, schema: Schema) -> None:
+        """An option that had no effect would give the user something else than was asked for."""
+        if self.array and schema.array is None:
+            raise UsageError(f"{name} holds one array, so `--array` does not apply.")
+        if (self.columns or self.drop) and schema.columns is None and not schema.is_numbered:
+            raise UsageError(
+                f"{name} has no named columns, so `--columns` and `--drop` do not apply."
+            )
+        is_second = not {str(axis) for axis in self.sample_axes or ()}.isdisjoint({"1", "-1"})
+        if is_second and len(schema.layout.shape) == 2 and schema.layout.sample_axes == (0,):
+            raise UsageError(f"The rows of {name} can only be counted along its first axis.")
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that `open_data` was given, so that the same data can be opened as a model reads it."""
+
+    data: Any
+    options: ReadOptions
+    labels: Any = None

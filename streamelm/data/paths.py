@@ -1,0 +1,156 @@
+"""From what the user typed to the files and stores that make up a data set."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from streamelm.data.locations import Location, PathLike, is_url
+from streamelm.errors import MissingFileError, StreamelmError, listed
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+_NOT_DATA = re.compile(
+    r"^[._]|^(readme|licen[cs]e)(\.txt)?$|\.(md|json|html|ya?ml|crc|log)$|\.checkpoint$", re.I
+)
+_INSIDE_FILE = re.compile(r"(.*?\.(?:h5ad|h5|hdf5|nc|npz|mat|csv|tsv))/(.+)", re.I)
+# Their logs say which of the Parquet files beside them still count.
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+
+
+class Part(NamedTuple):
+    location: Location
+    inner: str = ""  # the path of an array or column inside it
+    found_in: Location | None = None  # the folder or glob that it came from
+
+
+def natural(path: str) -> list[str | int]:
+    """A sort key that puts part-2 before part-10."""
+    runs = re.split(r"([0-9]+)", path)
+    return [int(run) if i % 2 else run.casefold() for i, run in enumerate(runs)]
+
+
+def is_store(location: Location) -> bool:
+    """Whether a zarr array or group is there."""
+    if not location.is_url:
+        return any(os.path.isfile(f"{location.path}/{name}") for name in METADATA_FILES)
+    system, path = location.filesystem()
+    for name in METADATA_FILES:
+        with suppress(Exception):  # absent or forbidden; each file system has errors of its own
+            return system.cat_file(f"{path}/{name}").lstrip().startswith(b"{")
+    return False
+
+
+def _through_its_group(location: Location) -> Part:
+    """An array is opened through its group, which holds its labels, names and coordinates."""
+    inner: list[str] = []
+    while not (location.is_url and (location.suffix or location.path.count("/") < 3)):
+        if not (location.parent.path and is_store(location) and is_store(location.parent)):
+            break
+        inner.insert(0, Path(location.path).name)
+        location = location.parent
+    return Part(location, "/".join(inner))
+
+
+def _check_plain_files(files: Sequence[str]) -> None:
+    """A table format keeps the rows that were deleted, or never committed, in its files."""
+    folders = {
+        parent
+        for file in files
+        if "parquet" in file.lower()
+        for parent in Path(file).absolute().parents
+    }
+    for folder in folders:
+        for log, name in _TABLE_LOGS.items():
+            if any(folder.glob(log)):
+                raise StreamelmError(
+                    f"{folder} is a {name} table, whose files also hold deleted rows; export it "
+                    "as plain Parquet, or pass its batches in Python."
+                )
+
+
+def _shards(folder: str) -> list[str]:
+    found = []
+    for entry in os.listdir(folder):
+        path = os.path.join(folder, entry)
+        if _NOT_DATA.search(entry):
+            continue
+        is_folder = os.path.isdir(path) and not is_store(Location.parse(path))
+        found += _shards(path) if is_folder else [path]
+    return found
+
+
+def _folder_parts(folder: Location) -> list[Part]:
+    with folder.explained():
+        names = sorted(_shards(os.path.expanduser(folder.name)), key=natural)
+    _check_plain_files(names)
+    shards = list(map(Location.parse, names))
+    kinds = sorted({shard.suffix or "no suffix" for shard in shards})
+    if len(kinds) != 1:
+        held = f"files of several kinds ({listed(kinds)}); choose some with a glob"
+        raise StreamelmError(
+            f"The folder {folder} is not a zarr store, and holds {held if kinds else 'no data'}."
+        )
+    return [_through_its_group(shard)._replace(found_in=folder) for shard in shards]
+
+
+def _remote_parts(location: Location) -> list[Part]:
+    if "*" not in location.path or location.is_web:
+        if not (inside := _INSIDE_FILE.fullmatch(location.path)):
+            return [_through_its_group(location)]
+        for _ in inside[2].split("/"):
+            location = location.parent
+        return [Part(location, inside[2])]
+    system, pattern = location.filesystem()
+    with location.explained():
+        matches = sorted(system.glob(pattern), key=natural)
+        if "parquet" in "".join(matches[:1]).lower():
+            root = pattern.partition("*")[0].rpartition("/")[0]
+            if system.exists(f"{root}/_delta_log"):
+                raise StreamelmError(
+                    f"{location} is in a Delta Lake table; export it as plain Parquet."
+                )
+    if not matches:
+        raise MissingFileError(f"Nothing matches {location}.")
+    each = (Location.parse(system.unstrip_protocol(match)) for match in matches)
+    return [_through_its_group(found)._replace(found_in=location) for found in each]
+
+
+def expand(typed: PathLike) -> list[Part]:
+    """A file, a store, a path inside either, a glob, or a folder of shards."""
+    location = Location.parse(typed)
+    if is_url(location.path):
+        return _remote_parts(location)
+    if os.path.isdir(location.path) and not is_store(location):
+        return _folder_parts(location)
+    if os.path.exists(location.path):
+        return [_through_its_group(location)]
+    path = Path(os.path.expanduser(location.name))
+    for outer in map(str, (path, *path.parents)):
+        pattern = None if os.path.exists(outer) else Location.parse(outer)
+        matches = sorted(glob.glob(outer, recursive=True), key=natural) if pattern else [outer]
+        if not matches:
+            continue
+        inner = path.relative_to(outer).as_posix().removeprefix(".")
+        is_container = (os.path.isfile(each) or is_store(Location.parse(each)) for each in matches)
+        if inner and not all(is_container):
+            break
+        _check_plain_files(matches if pattern else ())
+        return [
+            Part(part.location, f"{part.inner}/{inner}".strip("/"), part.found_in or pattern)
+            for match in matches
+            for part in expand(match)
+        ]
+    raise MissingFileError(f"{location} does not exist; check the path.")
+
+
+def as_typed_in_a_shell(typed: Sequence[str]) -> list[str]:
+    """A shell sorts a glob's matches by letter, so numbered files that come so are put right."""
+    typed = list(typed)
+    if len(typed) > 1:
+        _check_plain_files([path for path in typed if not is_url(path)])
+    is_one_series = len({re.sub(r"[0-9]+", "", path) for path in typed}) == 1
+    by_letter = sorted(typed), sorted(typed, key=lambda path: re.sub(r"[\W_]", "", path).casefold())
+    return sorted(typed, key=natural) if is_one_series and typed in by_letter else typed

@@ -1,0 +1,1 @@
+"""One file for each format of input. `formats.py` has the table of them."""

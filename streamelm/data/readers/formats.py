@@ -1,0 +1,127 @@
+"""The table of file formats. A file is known by its first bytes, and its reader loads on first use."""
+
+import bz2
+import gzip
+import lzma
+import pkgutil
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, NamedTuple, Protocol
+
+from streamelm.data.files import File, Folder, Stored
+from streamelm.data.inputs import Input, Labels
+from streamelm.data.options import ReadOptions
+from streamelm.data.paths import Part, is_store
+from streamelm.data.temporary import Temporary
+from streamelm.errors import StreamelmError
+
+HEAD_BYTES = 1 << 16
+
+
+class Reader(Protocol):
+    """What a format's function returns for a file."""
+
+    def open(self, options: ReadOptions) -> Input: ...
+
+    def open_labels(self, name: str, n_rows: int | None) -> Labels | None:
+        """The array or column of that name; for no name, the file's only labels."""
+
+
+class Format(NamedTuple):
+    signature: bytes  # a regular expression for the file's first bytes
+    reader: str  # "module:function", which takes a `File` and returns a `Reader`
+    suffixes: str = ""  # a file with one of these that matches no signature is damaged
+
+
+_HERE = "streamelm.data.readers"
+FORMATS = [
+    Format(rb"\x93NUMPY", f"{_HERE}.numpy_files:read_npy", ".npy"),
+    Format(
+        rb"(.{512}|.{1024}|.{2048}|.{4096}|.{8192})?\x89HDF\r\n",
+        f"{_HERE}.hdf5:read",
+        ".h5 .hdf5 .hdf .h5ad .nc4",
+    ),
+    Format(rb"MATLAB", f"{_HERE}.scipy_files:read_matlab", ".mat"),
+    Format(rb"CDF[\x01\x02]", f"{_HERE}.scipy_files:read_netcdf", ".nc"),
+    Format(rb"%%MatrixMarket", f"{_HERE}.scipy_files:read_matrix_market", ".mtx"),
+    Format(rb"[QSTUV]L=\x1e", f"{_HERE}.binary:read_norb"),
+    Format(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08].{5}", f"{_HERE}.binary:read_idx"),
+    Format(rb"PK[\x03\x05]", f"{_HERE}.numpy_files:read_zip", ".npz .zip"),
+    Format(rb"PAR1", f"{_HERE}.parquet:ParquetTable", ".parquet .pq"),
+    Format(rb"\x80[\0-\x05]", f"{_HERE}.numpy_files:refuse_pickle"),
+    Format(
+        rb"([^\n\0]*\n){,200}?(\xef\xbb\xbf)?"  # after any lines with a comment or no values:
+        rb"[-+.,\deE]*([ \t]+qid:\d+)?([ \t]+\d+:[-+.\w]+)+[ \t]*(#|\r|\n|\Z)",
+        f"{_HERE}.svmlight:SvmlightFile",
+        ".svm .libsvm",
+    ),
+]
+_TEXT = f"{_HERE}.text_tables:TextTable"  # for whatever matches no signature
+BY_SUFFIX = {".bin": f"{_HERE}.binary:read_cifar", ".csv": _TEXT, ".tsv": _TEXT}  # these have none
+
+_COMPRESSIONS: dict[bytes, Callable[..., IO[bytes]]] = {
+    b"\x1f\x8b": gzip.open,  # type: ignore[dict-item]
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+
+
+def _head(file: File) -> bytes:
+    with open(file.path, "rb") as stream:
+        head = stream.read(HEAD_BYTES)
+    return head.rpartition(b" ")[0] or head if head.isascii() and len(head) == HEAD_BYTES else head
+
+
+def _uncompressed(file: File) -> File:
+    head = _head(file)
+    for magic, open_compressed in _COMPRESSIONS.items():
+        if head.startswith(magic):
+            with open_compressed(file.path) as stream:
+                return replace(file, path=Temporary.copy_of(stream))
+    return file
+
+
+def _reader_of(file: File) -> Reader:
+    head, suffix = _head(file), file.location.suffix
+    matches = (each.reader for each in FORMATS if re.match(each.signature, head, re.DOTALL))
+    reader = BY_SUFFIX.get(suffix) or next(matches, None)
+    if reader is None and any(suffix in each.suffixes.split() for each in FORMATS):
+        raise StreamelmError(
+            f"{file.name} does not start as a {suffix} file does; it may be damaged."
+        )
+    return pkgutil.resolve_name(reader or _TEXT)(file)
+
+
+def _open(part: Part) -> tuple[Reader, tuple[Stored, ...]]:
+    """The reader, and the places that it reads from."""
+    location = part.location
+    found_in = (Folder(part.found_in),) if part.found_in else ()
+    is_file = location.is_url and any(location.suffix in each.suffixes.split() for each in FORMATS)
+    if not is_file and is_store(location):
+        from streamelm.data.readers.zarr_groups import read_store
+
+        return read_store(location), (Folder(location), *found_in)
+    file = _uncompressed(File.at(location))
+    return _reader_of(file), (file, *found_in)
+
+
+def open_part(part: Part, options: ReadOptions) -> Input:
+    if part.inner:
+        options = replace(options, array="/".join(filter(None, (part.inner, options.array))))
+    with part.location.explained():
+        reader, files = _open(part)
+        return replace(reader.open(options), files=files)
+
+
+def open_labels(part: Part, n_rows: int | None) -> Labels:
+    """A file of labels, or an array or column in one."""
+    with part.location.explained():
+        reader, files = _open(part)
+        labels = reader.open_labels(part.inner, n_rows)
+    if labels is None:
+        raise StreamelmError(
+            f"{part.location} has no labels named {part.inner or 'y'}; name them as in "
+            f"{part.location}/NAME."
+        )
+    return labels._replace(source=replace(Input.of(labels.source), files=files))

@@ -1,0 +1,55 @@
+"""Labels in text files. They become numbers only where no two that differ would merge."""
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamelm.data import labels
+from streamelm.data.inputs import Labels
+from streamelm.data.readers.text_numbers import NotANumber, NumberParser, is_number
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_CODE = re.compile(r"0\d+|\d{19,}|true|false", re.I)  # 007 is not 7, and float64 has 15 digits
+_INTEGER = re.compile(r"[-+]?\d+")
+
+
+def texts(cells: "pa.Array") -> list[str]:
+    """With an empty string for a label that is missing."""
+    stripped = (cell.strip() for cell in cells.to_pylist())
+    return ["" if cell.upper() in ("NA", "NAN", "#N/A") else cell for cell in stripped]
+
+
+def without_header(cells: list[str], n_rows: int | None) -> list[str]:
+    """The first line is a header only if it is unlike the rest. The count alone proves nothing."""
+    if len(cells) < 2 or cells[0] in cells[1:]:
+        return cells
+    others = set(cells[1:])
+    if all(is_number(cell) for cell in others if cell):
+        return cells if is_number(cells[0]) else cells[1:]
+    is_odd_one_out = len(others) < len(cells) / 10
+    return cells[1:] if is_odd_one_out or len(cells) - 1 == n_rows else cells
+
+
+def as_numbers_if_all_are(found: Labels, parser: NumberParser, n_rows: int) -> Labels:
+    """The first `n_rows` of text labels."""
+    import pyarrow
+
+    assert found.names is not None
+    codes, name = found.source.read(0, n_rows)[:, 0], found.source.name
+    names = found.names[: codes.max() + 1].tolist()
+    if names and not any(map(_CODE.fullmatch, names)):
+        if all(map(_INTEGER.fullmatch, names)) and codes.min() >= 0:
+            return labels.from_values(np.array(list(map(int, names)))[codes], name)
+        with suppress(NotANumber):
+            values = np.append(parser.parse(pyarrow.array(names, "string")), np.nan)[codes]
+            is_whole = (
+                np.isfinite(values).all()
+                and (values % 1 == 0).all()
+                and np.abs(values).max() < 2**53
+            )
+            return labels.from_values(values.astype(int) if is_whole else values, name)
+    return Labels(labels.from_values(codes, name).source, np.array(names, str))

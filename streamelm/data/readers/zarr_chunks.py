@@ -1,0 +1,135 @@
+"""Decode the chunk files of a local zarr array in the calling thread.
+
+zarr itself sends every chunk through one event loop and copies it twice, which costs a fifth more
+on large chunks and ten times as much on tiny ones. Layouts not known here are left to it.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, Literal
+
+import numcodecs
+import numpy as np
+import zarr
+
+from streamelm.backends.buffers import aligned_zeros
+from streamelm.data.grid import Box, overlaps
+
+_PLAIN_CODECS = {"zstd", "blosc", "gzip", "crc32c"}  # their output says how to decode it
+ABSENT = 2**64 - 1  # in a shard's index
+_MOST_SCRATCH_BYTES = 40 << 20
+_scratch = threading.local()
+
+
+def _contents(file: BufferedReader, *, is_kept: bool) -> np.ndarray:
+    """Unless they are to be kept, in a buffer that this thread uses again for its next file."""
+    size = os.fstat(file.fileno()).st_size
+    buffer = getattr(_scratch, "buffer", None)
+    if is_kept or size > _MOST_SCRATCH_BYTES:
+        buffer = aligned_zeros((size,), np.uint8)
+    elif buffer is None:
+        buffer = _scratch.buffer = np.empty(_MOST_SCRATCH_BYTES, np.uint8)  # pages come on use
+    return buffer[: file.readinto(buffer[:size].data)]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    order: Literal["C", "F"]
+    codecs: tuple[numcodecs.abc.Codec, ...]
+
+    @classmethod
+    def of(cls, codecs: Any, shape: Any, dtype: np.dtype) -> "Decoder | None":
+        """For a list of version 3 codecs."""
+        first, *rest = codecs
+        if first["name"] != "bytes" or any(codec["name"] not in _PLAIN_CODECS for codec in rest):
+            return None
+        dtype = dtype.newbyteorder(first.get("configuration", {}).get("endian", "little"))
+        return cls(
+            tuple(shape), dtype, "C", tuple(numcodecs.get_codec({"id": c["name"]}) for c in rest)
+        )
+
+    @property
+    def is_compressed(self) -> bool:
+        return any(codec.codec_id in {"zstd", "blosc", "gzip"} for codec in self.codecs)
+
+    def __call__(self, data: Any) -> np.ndarray:
+        for codec in reversed(self.codecs):
+            data = codec.decode(data)
+        return np.frombuffer(data, self.dtype).reshape(self.shape, order=self.order)
+
+
+@dataclass(frozen=True)
+class ChunkReader:
+    folder: Path
+    metadata: Any
+    file_shape: tuple[int, ...]
+    decode: Decoder
+    decode_index: Decoder | None = None  # for shards
+    index_is_last: bool = True
+
+    @classmethod
+    def of(cls, array: zarr.Array, folder: Path) -> "ChunkReader | None":
+        metadata = array.metadata
+        if metadata.zarr_format == 2:
+            codecs = (metadata.compressor,) if metadata.compressor else ()
+            decode = Decoder(array.chunks, array.dtype, metadata.order, codecs)
+            return None if metadata.filters else cls(folder, metadata, array.chunks, decode)
+        listed = [codec.to_dict() for codec in metadata.codecs]
+        if [codec["name"] for codec in listed] != ["sharding_indexed"]:
+            plain = Decoder.of(listed, array.chunks, array.dtype)
+            return cls(folder, metadata, array.chunks, plain) if plain else None
+        shard = listed[0]["configuration"]
+        counts = [n // m for n, m in zip(array.shards, array.chunks, strict=True)]
+        inner = Decoder.of(shard["codecs"], array.chunks, array.dtype)
+        index = Decoder.of(shard["index_codecs"], (*counts, 2), np.dtype(np.uint64))
+        is_last = shard["index_location"] == "end"
+        return (
+            cls(folder, metadata, array.shards, inner, index, is_last) if inner and index else None
+        )
+
+    def _index(self, file: BufferedReader, decode: Decoder) -> np.ndarray:
+        size = 8 * math.prod(decode.shape) + 4 * len(decode.codecs)  # a checksum takes 4 bytes
+        if self.index_is_last:
+            file.seek(-size, 2)
+        return decode(file.read(size))
+
+    def _pieces(self, file: BufferedReader, selection: Box) -> Iterator[tuple[Box, np.ndarray]]:
+        if self.decode_index is None:
+            yield (), self.decode(_contents(file, is_kept=not self.decode.is_compressed))[selection]
+            return
+        places = self._index(file, self.decode_index)
+        for index, in_chunk, in_selection in overlaps(selection, self.decode.shape):
+            offset, size = places[index].tolist()
+            if offset == ABSENT:
+                yield in_selection, self._fill
+            else:
+                file.seek(offset)
+                yield in_selection, self.decode(file.read(size))[in_chunk]
+
+    @property
+    def _fill(self) -> np.ndarray:
+        return np.array(self.metadata.fill_value or 0, self.decode.dtype)
+
+    def read(self, selection: Box, is_stored: Callable[[str], bool]) -> np.ndarray:
+        """Only a file that was not there at the start reads as the fill value."""
+        result = np.empty([part.stop - part.start for part in selection], self.decode.dtype)
+        for index, in_file, in_result in overlaps(selection, self.file_shape):
+            key = self.metadata.encode_chunk_key(index)
+            try:
+                with open(f"{self.folder}/{key}", "rb") as file:
+                    for place, piece in self._pieces(file, in_file):
+                        if piece.shape == result.shape:
+                            return piece
+                        result[in_result][place] = piece
+            except FileNotFoundError:
+                if is_stored(key):
+                    raise
+                result[in_result] = self._fill
+        return result

@@ -1,0 +1,111 @@
+"""zarr arrays and groups, also zipped, as containers."""
+
+import base64
+import os
+import posixpath
+import struct
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+
+import zarr
+from zarr.core.sync import sync
+from zarr.storage import ZipStore
+
+from streamelm.data.files import File
+from streamelm.data.locations import Location
+from streamelm.data.paths import METADATA_FILES
+from streamelm.data.readers.containers import Container, Member
+from streamelm.data.readers.zarr_arrays import ZarrSource, location_of, open_store
+from streamelm.errors import StreamelmError
+
+
+def _member(node: zarr.Array | zarr.Group) -> Member:
+    attributes = dict(node.attrs)
+    if not isinstance(node, zarr.Array):
+        return Member(None, attributes)
+    dims = attributes.get("_ARRAY_DIMENSIONS") or getattr(node.metadata, "dimension_names", None)
+    if node.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:  # written by xarray
+        attributes.setdefault("_FillValue", node.metadata.fill_value)
+    sentinel = attributes.get("_FillValue")
+    if isinstance(sentinel, str) and node.dtype.kind == "f" and sentinel.endswith("="):
+        (attributes["_FillValue"],) = struct.unpack("<d", base64.standard_b64decode(sentinel))
+    return Member(node, attributes, dims and tuple(dims), partial(ZarrSource, node))
+
+
+class ZarrMembers(Mapping[str, Member]):
+    """Each is opened when it is asked for, since a store may be slow, or unable to list itself."""
+
+    def __init__(self, root: zarr.Array | zarr.Group) -> None:
+        self._root = root
+        self._known: dict[str, Member | None] = {"": _member(root)}
+
+    def __getitem__(self, path: str) -> Member:
+        if path.startswith("/"):
+            raise KeyError(path)
+        if path not in self._known:
+            parent = self.get(posixpath.dirname(path))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of dtypes that have no specification yet
+                node = self._root.get(path) if parent and parent.array is None else None
+            self._known[path] = None if node is None else _member(node)
+        if (member := self._known[path]) is None:
+            raise KeyError(path)
+        return member
+
+    def _children(self, path: str) -> list[str]:
+        root = self._root
+        location = location_of(root)
+        if location and location.is_web:  # only consolidated metadata can tell
+            with suppress(ValueError, KeyError):
+                return list(
+                    zarr.open_consolidated(root.store, path=posixpath.join(root.path, path))
+                )
+            return []
+
+        async def keys() -> list[str]:
+            return [key async for key in root.store.list_dir(posixpath.join(root.path, path))]
+
+        return [
+            key for key in sync(keys()) if key and not key.startswith(".") and key != "zarr.json"
+        ]
+
+    def _below(self, path: str) -> Iterator[str]:
+        with suppress(
+            KeyError, ValueError, TypeError
+        ):  # not zarr's, or of a type that it cannot open
+            is_group = self[path].array is None
+            yield path
+            for key in self._children(path) if is_group and path != "uns" else ():
+                yield from self._below(posixpath.join(path, key))
+
+    def __iter__(self) -> Iterator[str]:
+        return self._below("")
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def read_store(location: Location) -> Container:
+    # Consolidated metadata goes stale when rows are appended.
+    root = zarr.open(open_store(location), mode="r", use_consolidated=False)
+    return Container(location.name, ZarrMembers(root), folder=os.path.basename(location.path))
+
+
+def read_zipped(file: File) -> Container:
+    """The store's top node may be in a folder of the archive."""
+    with zipfile.ZipFile(file.path) as archive:
+        marks = [
+            entry for entry in archive.namelist() if posixpath.basename(entry) in METADATA_FILES
+        ]
+    if not marks:
+        raise StreamelmError(
+            f"{file.name} is a zip archive with neither zarr nor NumPy arrays in it."
+        )
+    top = posixpath.dirname(min(marks, key=lambda entry: entry.count("/")))
+    root = zarr.open(
+        ZipStore(os.fspath(file.path), mode="r"), path=top, mode="r", use_consolidated=False
+    )
+    return Container(file.name, ZarrMembers(root), folder=posixpath.basename(top))

@@ -1,1 +1,0 @@
-"""Sources, which give rows, and sinks, which take them."""

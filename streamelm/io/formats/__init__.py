@@ -1,1 +1,0 @@
-"""One file for each format, on that format's own library."""

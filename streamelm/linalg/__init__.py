@@ -1,0 +1,1 @@
+"""Solvers in float64, each written once."""

@@ -1,0 +1,44 @@
+"""`evaluate`: measure one model on some data."""
+
+from typing import Any
+
+from streamelm.data.dataset import Dataset
+from streamelm.engine.engine import Engine
+from streamelm.jobs.prepare import without_absent_rows
+from streamelm.methods.registry import Trait, method_of
+from streamelm.model.state import Model
+from streamelm.quality.metrics import by_size, reducer_metrics
+from streamelm.quality.neighbours import SampledRows
+from streamelm.quality.report import Report
+from streamelm.quality.scoring import judge, score, split
+
+
+def evaluate(
+    model: Model, data: Dataset, engine: Engine, report: Report | None, *, nodes: int, seed: int
+) -> dict[str, Any]:
+    """`data` is aligned to the model's schema. A network of `nodes` nodes judges the codes."""
+    method = method_of(model)
+    engine.hold("model", model.n_bytes)
+    data, note = without_absent_rows(data, model.settings.missing)
+    result: dict[str, Any] = {"method": method.name, "L": model.n_components, "rows": data.n_rows}
+    notes = [note] if note else []
+    sample = None
+    if method.has(Trait.PREDICT):
+        result |= score(model, data, engine)
+    else:
+        sample = SampledRows(model, data, engine, seed)
+        result |= reducer_metrics(model, data, sample, engine, model.context.scale)
+    if sample and data.labels:
+        result |= judge(model, *split(data, seed), engine, nodes=nodes, seed=seed)
+        if method.has(Trait.LABELS):
+            notes.append(
+                f"{method.name} learns from labels, so the accuracy is too high on rows that it "
+                "was fitted on."
+            )
+    data.check_unchanged()
+    result["notes"] = notes
+    if report:
+        report.write(
+            f"{method.name} on {data.name}", [result], by_size(model), {method.name: model}, sample
+        )
+    return result

@@ -1,0 +1,52 @@
+"""How good a reducer is. Each metric streams, or takes a bounded sample."""
+
+from typing import Any
+
+import numpy as np
+
+from streamelm.data.dataset import Dataset
+from streamelm.engine.engine import Engine
+from streamelm.jobs.prepare import as_model_sees
+from streamelm.matrices import Matrix
+from streamelm.methods.registry import method_of
+from streamelm.model.state import Model
+from streamelm.quality.neighbours import SampledRows
+from streamelm.quality.reconstruction import reconstruction_metrics
+
+
+def sparsity(components: Matrix) -> float:
+    """‖w‖₂ / ‖w‖₁, averaged over the components that are not 0. Higher is sparser."""
+    ones = np.asarray(abs(components).sum(1), float)
+    twos = np.sqrt(np.asarray((components * components).sum(1), float))
+    return float(np.mean(twos[ones > 0] / ones[ones > 0])) if ones.any() else 0.0
+
+
+def reducer_metrics(
+    model: Model, data: Dataset, sample: SampledRows, engine: Engine, scale: str
+) -> dict[str, float | None]:
+    """Those that need no labels, on this scale."""
+    solution = model.solution
+    cells = 0 if solution.components is None else solution.components.shape[0] * model.n_features
+    engine.hold("model", model.n_bytes + 32 * cells)  # and what its pseudo-inverse takes
+    metrics = reconstruction_metrics(model, as_model_sees(data, model), engine, scale)
+    if solution.components is not None:
+        metrics["sparsity"] = sparsity(solution.components)
+    return metrics | {"recall": sample.recall(model, scale)}
+
+
+def by_size(model: Model) -> list[dict[str, Any]]:
+    """The training error and the sparsity of `refit` with 1, 2, 5, 10, … components."""
+    method, count = method_of(model), model.n_components
+    sizes = [
+        step * 10**power for power in range(7) for step in (1, 2, 5) if step * 10**power < count
+    ]
+    rows = []
+    for size in [*sizes, count]:
+        solution = model.solution if size == count else method.smaller(model, size)
+        if solution is None or "nmse" not in solution.metrics:
+            return []
+        errors = {name: solution.metrics[name] for name in ("nmse", "explained")}
+        rows.append(
+            {"method": method.name, "L": size, **errors, "sparsity": sparsity(solution.projection)}
+        )
+    return rows

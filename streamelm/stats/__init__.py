@@ -1,0 +1,1 @@
+"""Typed sums. Each knows the origin that it was added up about, and can move to another."""

@@ -21,6 +21,7 @@ import streamelm
 from benchmarks.processes import print_row
 from streamelm.data.labels import values_of
 from streamelm.quality.metrics import sparsity
+from streamelm.quality.plots import draw_by_size
 
 ALGORITHMS: dict[str, Callable[..., Any]] = {
     "ELM-AE (linear)": lambda **given: streamelm.ELMAE(activation="linear", **given),
@@ -103,13 +104,14 @@ def figure_5(curves: list[dict[str, Any]], path: Path) -> None:
     """NMF would flatten the others, so they get a panel without it."""
     figure = Figure((9, 3.6), layout="constrained")
     whole, close = figure.subplots(1, 2)
-    for name in ALGORITHMS:
-        points = [(row["L"], row["sparsity"]) for row in curves if row["method"] == name]
-        for axes in (whole,) if name == "NMF" else (whole, close):
-            axes.plot(*zip(*points, strict=True), ".-", label=name if axes is whole else None)
-    whole.set(xlabel="L", ylabel="Sparsity (L2 / L1)", title="All seven")
-    close.set(xlabel="L", title="Without NMF")
-    figure.legend(loc="outside right upper", frameon=False)
+    # NMF comes last, so that the others have the same colours in both panels.
+    others = [row for row in curves if row["method"] != "NMF"]
+    nmf = [row for row in curves if row["method"] == "NMF"]
+    handles = draw_by_size(whole, others + nmf, "sparsity")
+    draw_by_size(close, others, "sparsity")
+    whole.set(title="All seven")
+    close.set(title="Without NMF")
+    figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=90)
 
 

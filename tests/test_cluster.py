@@ -18,6 +18,7 @@ import streamelm
 from streamelm.data.dataset import Dataset
 from streamelm.data.files import Folder
 from streamelm.data.locations import Location
+from streamelm.data.writers.npy import NpySink
 from streamelm.engine import cluster
 from streamelm.estimators.stored import ESTIMATORS
 from support import (
@@ -106,6 +107,19 @@ def test_fit_and_transform(pair, wanted):
     assert relative_error(streamelm.load("m.npz").components_, wanted.components_) < 1e-6
     for codes in (zarr.open_array("codes.zarr")[:], np.load("codes.npy")):
         assert relative_error(codes, wanted.transform("x.zarr")) < 1e-6
+
+
+def test_one_host_writes_a_npy_file(pair, wanted, monkeypatch):
+    """Over NFS, hosts that share a page would overwrite each other's rows."""
+    written_here, write = [], NpySink.write
+
+    def counted(sink, start, values):
+        written_here.append(len(values))
+        write(sink, start, values)
+
+    monkeypatch.setattr(NpySink, "write", counted)
+    wanted.set_params(scheduler=pair.address).transform("x.zarr", out="codes.npy")
+    assert sum(written_here) == 30_000
 
 
 def test_callers_client_and_dask_arrays(pair, wanted):

@@ -10,19 +10,21 @@ import streamelm
 from streamelm.methods.registry import METHODS, Trait
 from support import output
 
-STORED = Path(__file__).parent / "stored" / "format-1"
+STORED = Path(__file__).parent / "stored"
 ROWS = np.arange(240.0).reshape(40, 6) ** 2 % 17  # what they were fitted on
 LABELS = np.arange(40) % 2
+MODELS = [path for path in sorted(STORED.glob("*/*.npz")) if path.stem != "outputs"]
 
 
 @pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
-@pytest.mark.parametrize("method", METHODS)
-def test_model(method):
-    model = streamelm.load(STORED / f"{method}.npz")
-    np.testing.assert_allclose(
-        output(model, ROWS), np.load(STORED / "outputs.npz")[method], atol=1e-8
-    )
-    if Trait.ADDITIVE in METHODS[method].traits:  # the sums are whole, too
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name} {path.stem}")
+def test_model(path):
+    model = streamelm.load(path)
+    wanted = np.load(path.with_name("outputs.npz"))[path.stem]
+    np.testing.assert_allclose(output(model, ROWS), wanted, atol=1e-8)
+    model.save("again.npz")
+    np.testing.assert_array_equal(output(streamelm.load("again.npz"), ROWS), output(model, ROWS))
+    if Trait.ADDITIVE in METHODS[model.method].traits:  # the sums are whole, too
         np.testing.assert_allclose(output(model.refit(), ROWS), output(model, ROWS), atol=1e-6)
         assert model.partial_fit(ROWS, LABELS).n_samples_seen_ == 80
 
@@ -31,7 +33,7 @@ def test_checkpoint_of_format_1_is_set_aside(caplog):
     rows = np.tile([[0.0, 4], [4, 0]], (20, 1))  # whose moments are exact on any processor
     folder = Path("fit.checkpoint")
     folder.mkdir()
-    for path in (STORED / "checkpoint").iterdir():
+    for path in (STORED / "format-1" / "checkpoint").iterdir():
         (folder / path.name).write_bytes(path.read_bytes())
     with caplog.at_level(logging.INFO, "streamelm"):
         model = streamelm.PCA(1, checkpoint=folder).fit(rows)

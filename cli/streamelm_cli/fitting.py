@@ -144,6 +144,7 @@ def _loaded(paths: Sequence[str], engine: "Engine") -> "Iterator[tuple[str, FitS
         location = Location.parse(path)
         if os.path.isfile(location.path):
             engine.hold("models", 5 * os.path.getsize(location.path))
+            engine.check_held()
         yield location.name, load_model(path)
 
 

@@ -38,6 +38,7 @@ from streamelm.records import digest
 from streamelm.settings import RunSettings, checked
 
 CUDA_BASE_BYTES = 1500 << 20  # the host memory of a process with a CUDA context
+LITTLE_BYTES = 128 << 20
 
 logger = logging.getLogger("streamelm")
 
@@ -74,8 +75,14 @@ class Engine:
         return self._local.cores
 
     def hold(self, purpose: str, size: int) -> None:
-        """Set aside memory that the job takes beside its passes, or refuse if there is none."""
+        """Set aside memory that the job takes beside its passes."""
         self._held[purpose] = size
+        # A little can wait for the plan, whose refusal names a budget that holds the pass too.
+        if sum(self._held.values()) > LITTLE_BYTES:
+            self.check_held()
+
+    def check_held(self) -> None:
+        """Refuse if the budget has no room for what is set aside."""
         needed = self._local.base_bytes + sum(self._held.values())
         if needed > self._local.memory and self._cluster is None:
             raise over_budget(needed, self._local.memory)

@@ -56,14 +56,14 @@ class Chain:
         return len(self.stages[-1].affine.bias)
 
     def cost(self, rows: RowFormat) -> Cost:
-        shapes = [stage.affine.weights.shape for stage in self.stages]
-        weights = sum(stage.affine.weights.size for stage in self.stages)
+        arrays = [stage.affine.weights for stage in self.stages]
+        shapes = [array.shape for array in arrays]
         shapes[0] = (rows.cells, shapes[0][1])
         return Cost(
             flops_per_row=2 * sum(map(math.prod, shapes)),
             cells_per_row=sum(map(sum, shapes)),
-            task_bytes=8 * weights,
-            shared_bytes=16 * weights,
+            task_bytes=sum(8 * array.size for array in arrays),
+            shared_bytes=sum(2 * array.size * array.dtype.itemsize for array in arrays),
         )
 
     def bind(self, backend: Backend) -> Callable[[Matrix], np.ndarray]:

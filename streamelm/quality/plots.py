@@ -10,6 +10,7 @@ from streamelm.errors import require
 from streamelm.matrices import Matrix, dense
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 __all__ = ["by_size", "components", "reconstructions", "scatter"]
@@ -66,7 +67,14 @@ def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
     >>> figure = streamelm.figures.by_size(model.by_size(), "explained")
     """
     figure = _figure(6.4, 3.8)
-    axes = figure.subplots()
+    handles = draw_by_size(figure.subplots(), rows, measure)
+    if len(handles) > 1:
+        _legend(figure, list(handles.values()), list(handles))
+    return figure
+
+
+def draw_by_size(axes: "Axes", rows: Sequence[dict[str, Any]], measure: str) -> dict[str, Any]:
+    """The lines of `by_size`, on given axes. Returns each method's handle for a legend."""
     handles = {}
     rows = [row for row in rows if row.get(measure) is not None]
     for i, name in enumerate(dict.fromkeys(row["method"] for row in rows)):
@@ -92,9 +100,7 @@ def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
         )
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    if len(handles) > 1:
-        _legend(figure, list(handles.values()), list(handles))
-    return figure
+    return handles
 
 
 def scatter(codes: np.ndarray, labels: np.ndarray | None = None) -> "Figure":

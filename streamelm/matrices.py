@@ -69,6 +69,16 @@ def is_finite(values: np.ndarray) -> bool:
     return bool(np.isfinite(values).all())
 
 
+def with_unit_rows(rows: np.ndarray) -> np.ndarray:
+    """A row of zeros stays so."""
+    squares = np.vecdot(rows, rows)
+    if not (np.isfinite(squares) & (squares > 1e-30)).all():  # the squares are out of range
+        peaks = np.abs(rows).max(1, keepdims=True)
+        rows = rows / np.where(peaks > 0, peaks, 1)
+        squares = np.vecdot(rows, rows)
+    return rows / np.sqrt(np.where(squares > 0, squares, 1))[:, None]
+
+
 def row_times(row: np.ndarray, weights: Matrix) -> np.ndarray:
     """row @ weights in float64, without the float64 copy of the weights that `@` would make."""
     if not isinstance(weights, np.ndarray):

@@ -49,6 +49,8 @@ class Option:
 
 ACTIVATIONS = ("sigmoid", "linear", "tanh", "relu", "hardlim", "sine")
 RADIAL_ACTIVATIONS = ("gaussian", "multiquadric")
+DTYPES = ("float16", "float32", "float64")
+METRICS = ("euclidean", "cosine")
 SCALES = ("auto", "global", "feature", "minmax", "center", "none")
 
 OPTIONS = {
@@ -120,6 +122,15 @@ OPTIONS = {
         "error, or as the model was fitted.",
         ("error", "mean", "drop"),
     ),
+    "preprocess": Option(
+        "--preprocess",
+        str,
+        "Steps for the raw rows, which the model keeps, such as log1p,zscore. They are "
+        "normalize-total=T, l2, log1p, variable-genes=N, zscore[=MAX], anomalies=month|dayofyear, "
+        "coslat and weights=NAME|PATH.",
+    ),
+    "sample": Option("--sample", int, "Fit on this many rows, in runs spread over the data."),
+    "normalize": Option("--normalize", bool, "Give each output row the length 1."),
     "random_state": Option(
         "--seed", int, "Seed of the weights and the sample. Default: 0.", may_be_zero=True
     ),

@@ -5,13 +5,14 @@ This module imports nothing heavy, so that `--help` is quick.
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
 from streamelm.options import OPTIONS, Option
 
 # Those that `refit` can change without another pass, where a method has them.
-SOLVE_SETTINGS = ("n_components", "C", "orthonormal", "whiten", "eta", "project")
+SOLVE_SETTINGS = ("n_components", "C", "orthonormal", "whiten", "eta", "project", "normalize")
 
 
 @dataclass(eq=False, repr=False)
@@ -63,4 +64,13 @@ class MethodSettings(Settings):
     _: KW_ONLY
     scale: str = "auto"
     missing: str = "error"
+    preprocess: str | Sequence[str] | None = None
+    sample: int | None = None
     random_state: int = 0
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ReducerSettings(MethodSettings):
+    """What every method has that gives codes."""
+
+    normalize: bool = False

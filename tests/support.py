@@ -54,6 +54,37 @@ def labelled(rows=3000, width=40, classes=3, seed=0):
     return np.maximum(x, 0).astype("f4"), y
 
 
+def cells(count=900, genes=200):
+    """Raw counts as AnnData, with an empty cell and a gene that is never seen."""
+    import anndata
+    import pandas as pd
+    import scipy.sparse
+
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(4, size=count)
+    markers = (rng.random((4, genes)) < 0.2) * rng.normal(size=(4, genes)) * 1.5
+    counts = rng.poisson(np.exp(rng.normal(size=genes) - 1 + markers)[kinds]).astype("f4")
+    counts[5], counts[:, 150] = 0, 0
+    columns = {"kind": pd.Categorical(np.array(list("BTNM"))[kinds]), "is_good": kinds > 0}
+    obs = pd.DataFrame(columns, [f"cell{i}" for i in range(count)])
+    var = pd.DataFrame(index=[f"gene{i}" for i in range(genes)])
+    return anndata.AnnData(scipy.sparse.csr_matrix(counts), obs, var)
+
+
+def ocean(days=1100, calendar="standard"):
+    """Daily maps with seasons, and land as NaN."""
+    import xarray as xr
+
+    time = xr.date_range("2000-01-01T12", periods=days, calendar=calendar)
+    lat, lon = np.linspace(-75, 75, 6), np.arange(8) * 45.0
+    seasons = np.sin(np.arange(days) / 58)[:, None, None] * lat[:, None] / 10
+    values = 280 + seasons + table(days, 48, dtype="f8").reshape(days, 6, 8)
+    values[:, 3:5, :4] = np.nan
+    return xr.DataArray(
+        values, {"time": time, "lat": lat, "lon": lon}, name="sst", attrs={"units": "K"}
+    )
+
+
 def store(path, x, chunks=None, **options):
     zarr.create_array(str(path), data=x, chunks=chunks or (700, *x.shape[1:]), **options)
     return str(path)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from streamelm.options import DTYPES
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
@@ -13,7 +14,15 @@ def _command(action: str, text: str) -> click.Command:
     @click.command(action, help=text)
     @options.model
     @options.data
-    @options.output("A zarr array, or a .npy file by its suffix.")
+    @options.output("A zarr array, or by its suffix a .parquet, .h5ad, .nc or .npy file.")
+    @click.option(
+        "--keep",
+        metavar="A,B",
+        help="The input's columns that the output carries. Default: those that are not data.",
+    )
+    @click.option(
+        "--dtype", type=click.Choice(DTYPES), help="Of the output. Default: by the input."
+    )
     @options.reading
     @options.missing
     @options.running
@@ -22,7 +31,7 @@ def _command(action: str, text: str) -> click.Command:
         from streamelm.data.files import Folder
         from streamelm.data.locations import Location
         from streamelm.data.writers.outputs import Output
-        from streamelm.jobs.apply import Applier
+        from streamelm.jobs.apply import Applier, Form
         from streamelm.jobs.fit import load_model
 
         applier = Applier(
@@ -31,8 +40,11 @@ def _command(action: str, text: str) -> click.Command:
         data = options.dataset(paths, chosen, applier.schema)
         output = Output(chosen["output"], chosen["force"], [Folder(Location.parse(model)), data])
         with options.engine(chosen) as engine:
-            result = applier.write(data, engine, output, chosen["missing"])
+            form = Form.of(chosen["keep"], chosen["dtype"])
+            result = applier.write(data, engine, output, chosen["missing"], form)
         summary = {"rows": data.n_rows, "inputs": data.input_names, "shape": result.layout.shape}
+        if "units" in result.attributes:
+            summary["units"] = result.attributes["units"]
         show(
             summary | {"seconds": time.perf_counter() - started, "output": output.name},
             chosen["as_json"],

@@ -17,17 +17,18 @@ def _write_patches(path: Path, force: bool) -> None:
     import numpy as np
     from sklearn.datasets import load_sample_images
 
-    from streamelm.data.schema import Layout
+    from streamelm.data.opening import open_data
     from streamelm.data.writers.outputs import Output
-    from streamelm.data.writers.sinks import Result, open_sink
+    from streamelm.engine.engine import Engine
+    from streamelm.jobs.convert import convert
+    from streamelm.settings import RunSettings
 
     shape = (PATCH, PATCH, 3)
     photos = np.stack(load_sample_images().images)
     windows = np.lib.stride_tricks.sliding_window_view(photos, shape, axis=(1, 2, 3))
     patches = windows[:, ::STRIDE, ::STRIDE].reshape(-1, PATCH * PATCH * 3)
-    layout = Layout(shape, (len(patches),))
-    with open_sink(Output(path, force), Result(layout, patches.dtype)) as sink:
-        sink.write(0, patches)
+    with Engine(RunSettings(progress=False)) as engine:
+        convert(open_data(patches.reshape(-1, *shape)), engine, Output(path, force))
     click.echo(f"Wrote {len(patches):,} patches of two photographs to {path}.")
 
 

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from streamelm.engine.engine import Engine
     from streamelm.model.state import FitState
 
-_LEFT_TO_INFO = ("row_shape", "seed", *(set(OPTIONS) - {"scale", "activation", "C", "eta"}))
+_LEFT_TO_INFO = (
+    "row_shape",
+    "seed",
+    *(set(OPTIONS) - {"scale", "activation", "C", "eta", "preprocess"}),
+)
 
 
 def _write_model(
@@ -44,6 +48,7 @@ def _write_model(
         checkpoint = chosen["checkpoint"] or f"{beside}.checkpoint"
     with options.engine(chosen, checkpoint) as engine:
         model = solve(make(engine))
+        model.check_not_fitted_on(output.location)
         with output.file() as file:
             write_model(model, file)
     run = {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamelm.errors import for_command_line
+from streamelm.options import METRICS
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
@@ -50,6 +51,11 @@ _assessing = options.together(
         show_default=True,
         help="Of the ELM that judges the codes by the labels.",
     ),
+    click.option(
+        "--metric",
+        type=click.Choice(METRICS),
+        help="By which neighbours are found. Default: cosine with --normalize, and else euclidean.",
+    ),
     click.option("--report", metavar="OUT.html", help="Write a page of figures."),
     click.option(
         "--picture-shape", type=_sizes, metavar="H,W[,3]", help="Show flat rows as images."
@@ -86,7 +92,13 @@ def evaluate(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
     report = _report(chosen, fitted.schema, Folder(Location.parse(model)), data)
     with options.engine(chosen) as engine:
         result = evaluate(
-            fitted, data, engine, report, nodes=chosen["nodes"], seed=chosen["random_state"] or 0
+            fitted,
+            data,
+            engine,
+            report,
+            nodes=chosen["nodes"],
+            seed=chosen["random_state"] or 0,
+            metric=chosen["metric"],
         )
     show(result | {"report": report and report.output.name}, chosen["as_json"])
 
@@ -125,12 +137,15 @@ def compare(paths: tuple[str, ...], methods: str, sizes: list[Any] | None, **cho
     if chosen["test"]:
         is_name = chosen["labels"] and not os.path.exists(chosen["labels"])
         labels = chosen["test_labels"] or (chosen["labels"] if is_name else None)
-        test = options.dataset(chosen["test"], chosen | {"labels": labels}, data.schema)
+        test = options.dataset(
+            chosen["test"], chosen | {"labels": labels, "rows": None}, data.schema
+        )
     trials = Trials(
         names=[name.strip().lower() for name in methods.split(",")],
         sizes=sizes,
         seeds=chosen["seeds"],
         nodes=chosen["nodes"],
+        metric=chosen["metric"],
         given=options.given(chosen, _SHARED),
     )
     report = _report(chosen, data.schema, data, test or data)

@@ -76,9 +76,16 @@ _READING: dict[str, dict[str, Any]] = {
     "array": {"metavar": "NAME", "help": "Which array of a group or file holds the rows."},
     "sample-axes": {"metavar": "A,B", "help": "The axes that count the rows, by number or name."},
     "labels": {"metavar": "NAME|PATH", "help": "An array or column of DATA, or another file."},
+    "rows": {
+        "metavar": "A:B|COLUMN[=VALUE]",
+        "help": "The rows to use: a range, or those where a column or array is true or has a value.",
+    },
     "columns": {
         "metavar": "A,B",
-        "help": "The columns to use. Default: a list column, or else the numeric ones that are not ids.",
+        "help": (
+            "The columns to use, or a boolean column of var. Default: a list column, or else the "
+            "numeric ones that are not ids."
+        ),
     },
     "drop": {"metavar": "A,B", "help": "Columns to leave out."},
     "header/--no-header": {"default": None, "help": "Whether a text table has a header."},

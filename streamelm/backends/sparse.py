@@ -21,6 +21,7 @@ from streamelm.backends.standardizer import Affine, Standardizer
 from streamelm.matrices import Matrix, add_outer, row_times
 
 SPARSE_WEIGHTS = 0.04  # below this density, skipping the zeros beats vector instructions
+GRAM_DENSITY = 0.15  # below it, the pairs of a row's values are cheaper than a dense XᵀX
 FAR_FROM_ZERO = 30  # units; beyond it, centring afterwards would cancel float32's digits
 
 
@@ -118,6 +119,39 @@ class SparseProjection:
         return z.astype(self._result_dtype, copy=False)
 
 
+class _RawGram:
+    """XᵀX from the pairs of each row's values, which is standardised at the end."""
+
+    def __init__(self, standardizer: Standardizer) -> None:
+        self._standardizer, width = standardizer, len(standardizer.shift)
+        self._gram, self._total = np.zeros((width, width)), np.zeros(width)
+        self._n_rows = 0
+
+    @staticmethod
+    def suits(block: SparseBlock) -> bool:
+        shift, unit = block.standardizer.shift, block.standardizer.unit
+        is_in_range = block.standardizer.narrowest(np.float32)[0].dtype == np.float32
+        is_near = is_in_range and bool((np.abs(shift) <= FAR_FROM_ZERO * unit).all())
+        return is_near and block.raw.nnz < GRAM_DENSITY * np.prod(block.raw.shape)
+
+    def add(self, block: SparseBlock) -> None:
+        columns, parts = block.by_column, _parts(block.raw, block.raw.dtype)
+        sparse_kernels.add_gram(*parts, columns.indptr, columns.indices, self._gram)
+        self._total += block.moments.total
+        self._n_rows += block.raw.shape[0]
+
+    def add_to(self, products: Products) -> None:
+        """Only the upper triangle has meaning."""
+        unit = self._standardizer.unit
+        shift = self._standardizer.shift / unit
+        self._gram /= unit
+        self._gram /= unit[:, None]
+        add_outer(self._gram, -shift, self._total + self._n_rows * shift)
+        add_outer(self._gram, -self._total, shift)
+        products.gram += self._gram
+        products.left_sum += self._total
+
+
 class SparseProducts(Products):
     def __init__(self, left_width: int, right_width: int) -> None:
         super().__init__(left_width, right_width)  # the pages of an unused cross cost nothing
@@ -125,8 +159,12 @@ class SparseProducts(Products):
         self._exact_sum = np.zeros(left_width)
         self._by_column: np.ndarray | None = None
         self._buffers = Buffers()
+        self._raw_gram: _RawGram | None = None
 
     def add(self, left: Block, right: Block | None = None) -> None:
+        if right is None and isinstance(left, SparseBlock) and _RawGram.suits(left):
+            self._raw_gram = self._raw_gram or _RawGram(left.standardizer)
+            return self._raw_gram.add(left)
         if not isinstance(right, SparseBlock):
             return super().add(left, right)
         super().add(left)
@@ -141,6 +179,9 @@ class SparseProducts(Products):
         return add_product(*_parts(right.by_column, self._dtype), padded, self._by_column)
 
     def finish(self) -> None:
+        if self._raw_gram:
+            self._raw_gram.add_to(self)
+            self._raw_gram = None
         if self._by_column is not None:
             self.left_sum = self._exact_sum
             width = len(self.left_sum)

@@ -1,42 +1,21 @@
 """Align an input to a schema: by the names of its columns, or by the coordinates of its grid."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from streamelm.data.inputs import Input
-from streamelm.data.schema import Coordinate, Schema
+from streamelm.data.names import find_columns
+from streamelm.data.schema import Axes, Coordinate, Layout, Schema
 from streamelm.data.steps import TakeColumns
 from streamelm.errors import StreamelmError, listed
 
 
-def loose(name: str) -> str:
-    """A name without regard to letter case and spacing."""
-    return " ".join(name.split()).casefold()
-
-
-def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
-    """The number of each wanted column: of the exact name, or else of the loose one."""
-    if tuple(wanted) == tuple(columns):  # even where names repeat
-        return list(range(len(columns)))
-    numbers: dict[tuple[bool, str], list[int]] = {}
-    for i, column in enumerate(columns):
-        numbers.setdefault((True, column), []).append(i)
-        numbers.setdefault((False, loose(column)), []).append(i)
-    found = [numbers.get((True, each)) or numbers.get((False, loose(each)), []) for each in wanted]
-    if lacking := [each for each, matches in zip(wanted, found, strict=True) if not matches]:
-        raise StreamelmError(
-            f"{name} has no column {listed(lacking)}; its columns are {listed(columns)}."
-        )
-    times = Counter(matches[0] for matches in found)
-    for each, matches in zip(wanted, found, strict=True):
-        if len(matches) > 1 or times[matches[0]] > 1:
-            raise StreamelmError(
-                f"The name {each} is not unique, so the columns of {name} cannot be matched."
-            )
-    return [matches[0] for matches in found]
+def _text_coordinate(schema: Schema) -> tuple[str, ...] | None:
+    """That of a row's one axis, which names the columns as a table's header does."""
+    coordinate = schema.coordinates.get(schema.row_dims[0]) if len(schema.row_dims) == 1 else None
+    is_text = coordinate is not None and coordinate.values.dtype.kind == "U"
+    return tuple(coordinate.values.tolist()) if coordinate and is_text else None
 
 
 def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | None:
@@ -46,6 +25,10 @@ def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | No
             f"{name} gives no names for its columns, so they cannot be matched to "
             f"{listed(wanted_names, 3)}."
         )
+    if bool(names) != bool(wanted_names):
+        own, other = names or _text_coordinate(given), wanted_names or _text_coordinate(wanted)
+        if own and other and set(own) & set(other):
+            names, wanted_names = own, other
     if names and wanted_names:
         return np.array(find_columns(wanted_names, names, name))
     if given.is_numbered or wanted.is_numbered:
@@ -150,6 +133,36 @@ def _order_on_grid(given: Schema, wanted: Schema, name: str) -> np.ndarray:
     return cells
 
 
+def order_on_axes(given: Axes, wanted: Axes, name: str) -> np.ndarray:
+    """For each cell of the wanted grid, its flat position in the given one, which has the same axes."""
+    own, other = (
+        Schema(Layout((*sizes.values(),), (), ()), dims=(*sizes,), coordinates=coordinates)
+        for sizes, coordinates in (given, wanted)
+    )
+    order = _order_on_grid(own, other, name)
+    if order.shape != other.layout.row_shape:
+        raise StreamelmError(f"{name} has the axes {given.sizes}, where {wanted.sizes} are wanted.")
+    return order
+
+
+def _unstacked_order(flat: Schema, grid: Schema, name: str) -> np.ndarray | None:
+    """For each cell of `grid`, its column in `flat`, if that has the cells' coordinates."""
+    if len(flat.dims) != 1 or len(grid.dims) < 2 or flat.n_features != grid.n_features:
+        return None
+    if not set(grid.dims) <= flat.coordinates.keys() & grid.coordinates.keys():
+        return None
+    own, wanted = (
+        [schema.coordinates[dim].spread(schema.row_sizes) for dim in grid.dims]
+        for schema in (flat, grid)
+    )
+    order = np.empty(flat.n_features, np.int64)
+    order[np.lexsort(wanted)] = np.lexsort(own)
+    for dim, values, others in zip(grid.dims, own, wanted, strict=True):
+        if not _agree(values[order], others):
+            raise _other_grid(name, dim, values, others)
+    return order
+
+
 def _without_single_axes(schema: Schema) -> Schema:
     """An axis of length 1, such as one depth, says nothing of the order of the columns."""
     layout = schema.layout
@@ -176,6 +189,10 @@ def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> I
     if order is None and own.dims and len(own.dims) == len(other.dims):
         cells = _order_on_grid(own, other, name)
         order, shape = cells.ravel(), cells.shape
+    if order is None and (order := _unstacked_order(other, own, name)) is not None:
+        order = np.argsort(order)
+    elif order is None:
+        order = _unstacked_order(own, other, name)
     if (schema.n_features if order is None else len(order)) != wanted.n_features:
         raise WidthError(
             f"{name} has {schema.n_features} columns, but {owner} has {wanted.n_features}.",
@@ -204,7 +221,7 @@ def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> I
         dims=dims,
         coordinates=wanted.coordinates if dims else {},
     )
-    return given.with_step(TakeColumns(order), schema)
+    return replace(given.with_step(TakeColumns(order), schema), stored_schema=given.schema)
 
 
 class WidthError(StreamelmError):

@@ -10,11 +10,13 @@ import numpy as np
 from streamelm.data.files import Stored
 from streamelm.data.inputs import Input, Labels, concatenate
 from streamelm.data.options import ReadOptions, Request
-from streamelm.data.runs import Runs
+from streamelm.data.runs import Runs, cut
 from streamelm.data.schema import Schema
 from streamelm.data.source import RowFormat, ShippedRows, Source
 from streamelm.data.steps import BadValue, Batch, Step
 from streamelm.matrices import Matrix
+
+STRIP_CELLS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,6 +127,22 @@ class Dataset(Stored):
 
     def apply_steps(self, batch: Batch) -> Batch:
         """If no row is left, the values are as they were when the last one went."""
+        values = batch.values
+        is_large = isinstance(values, np.ndarray) and values.size > 4 * STRIP_CELLS
+        if not is_large or len(self.steps) < 2 or any(step.needs_blocks for step in self.steps):
+            return self._stepped(batch)
+        # A strip stays in the cache from one step to the next.
+        result = np.empty((len(batch.rows), self.n_features), self.format.dtype)
+        is_kept, count = np.zeros(len(batch.rows), bool), 0
+        for strip in cut(range(len(batch.rows)), max(1, STRIP_CELLS // values.shape[1])):
+            own = slice(strip.start, strip.stop)
+            done = self._stepped(Batch(batch.rows[own], values[own]))
+            if len(done.rows):
+                result[count : (count := count + len(done.rows))] = done.values
+                is_kept[np.asarray(done.rows) - batch.rows[0]] = True
+        return batch._replace(values=is_kept).only(is_kept)._replace(values=result[:count])
+
+    def _stepped(self, batch: Batch) -> Batch:
         for count, step in enumerate(self.steps):
             if not len(batch.rows):
                 break

@@ -3,13 +3,14 @@
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streamelm.data.files import Stored
+from streamelm.data.identity import GridIdentity, Identity
 from streamelm.data.runs import Runs
 from streamelm.data.schema import Layout, Schema
 from streamelm.data.source import Absence, RowFormat, Source, Storage
@@ -27,6 +28,7 @@ class Labels(NamedTuple):
 
     source: Source
     names: np.ndarray | None = None
+    grid: GridIdentity | None = None  # the axes and coordinates that they came with
 
 
 def _converted(values: Matrix, steps: Sequence[ValueStep]) -> Matrix:
@@ -47,6 +49,9 @@ class Input(Source):
     selection: Runs | None = None  # of the source's rows; None for all
     unused_columns: tuple[str, ...] = ()
     lost_columns: tuple[str, ...] = ()  # with values for which the wanted schema has no place
+    known_absence: Absence | None = None  # where the source is an object that cannot tell
+    stored_schema: Schema | None = None  # before the last step, if that aligns it
+    identity: Identity = field(default_factory=Identity)
     reduced_from: Layout | None = None  # if streamelm wrote these rows, and noted that
 
     @classmethod
@@ -91,7 +96,7 @@ class Input(Source):
         return digest(prints, own) if is_vouched_for and None not in prints else None
 
     def absence(self) -> Absence:
-        absence = self.source.absence()
+        absence = self.known_absence or self.source.absence()
         return absence.at(self.rows.positions_of(absence.rows))
 
     def with_step(self, step: ValueStep, schema: Schema) -> "Input":

@@ -63,9 +63,20 @@ def _copy_of(labels: Labels, *originals: Source) -> Labels:
     )
 
 
+def reordered(labels: Labels, order: np.ndarray) -> Labels:
+    """In memory and flat, unless they are in that order already."""
+    source = labels.source
+    if np.array_equal(order.ravel(), np.arange(order.size)):
+        return labels
+    values = np.asarray(source.read(0, source.n_rows)).ravel()[order.ravel()]
+    return _copy_of(Labels(GridSource(values, source.name), labels.names), source)
+
+
 def concatenated(parts: Sequence[Labels]) -> Labels:
+    if len(parts) == 1:
+        return parts[0]
     sources = [part.source for part in parts]
-    if len(parts) == 1 or all(part.names is None for part in parts):
+    if all(part.names is None for part in parts):
         return Labels(concatenate(sources), parts[0].names)
     values = (values_of(part).ravel() for part in parts)
     if all(part.names is not None and part.names.dtype.kind != "U" for part in parts):

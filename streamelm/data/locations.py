@@ -59,6 +59,7 @@ class Location:
         query, secrets = "", {}
         if scheme.startswith("http"):
             address, _, query = address.partition("?")
+            address = address.partition("#")[0]  # a fragment is never sent, and may hold a token
             if query:
                 secrets["params"] = dict(parse_qsl(query, keep_blank_values=True))
             if user:

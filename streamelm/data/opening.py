@@ -3,19 +3,29 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streamelm.data import labels as label_sets
-from streamelm.data import paths
-from streamelm.data.alignment import align_to_schema
+from streamelm.data import paths, selection
+from streamelm.data.alignment import align_to_schema, order_on_axes
 from streamelm.data.dataset import Dataset
+from streamelm.data.identity import GridIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.locations import Location, PathLike
 from streamelm.data.options import ReadOptions, Request
 from streamelm.data.readers import formats, objects, svmlight
-from streamelm.data.schema import NoRowsError, Schema
-from streamelm.errors import MissingFileError, StreamelmError, listed
+from streamelm.data.row_ids import axes_of
+from streamelm.data.runs import Runs
+from streamelm.data.schema import Axes, NoRowsError, Schema
+from streamelm.errors import MissingFileError, StreamelmError, UsageError, listed
 from streamelm.records import digest
+
+
+class MissingLabelsError(StreamelmError):
+    """Their name is that of no file, array or column."""
 
 
 def is_path(data: object) -> bool:
@@ -61,17 +71,18 @@ def _open_labels(labels: Any, data: Dataset) -> Labels:
     except MissingFileError:
         if isinstance(labels, list | tuple):  # text labels, too few or too many
             return objects.open_labels(labels, data.schema)
-        raise StreamelmError(
+        raise MissingLabelsError(
             f"The labels {Location.parse(labels)} are neither a file nor an array or column of "
             f"{data.name}."
         ) from None
+    names = [each.name for each in data.inputs]
+    if len(typed) < len(parts) == len(names) and names != sorted(names, key=paths.natural):
+        raise StreamelmError(
+            f"The files of the data are in your order ({listed(names, 3)}), and those of the labels "
+            "would be sorted; list the labels' files in the same order."
+        )
     n_rows = data.n_rows if len(parts) == 1 else None
     return label_sets.concatenated([formats.open_labels(part, n_rows) for part in parts])
-
-
-def _with_labels(data: Dataset, labels: Any) -> Dataset:
-    found = label_sets.one_for_each_row(_open_labels(labels, data), data.source)
-    return replace(data, labels=found)
 
 
 def join_inputs(inputs: Sequence[Input], like: Schema | None) -> Dataset:
@@ -83,50 +94,100 @@ def join_inputs(inputs: Sequence[Input], like: Schema | None) -> Dataset:
     return Dataset.of(aligned, label_sets.concatenated(own) if len(own) == len(aligned) else None)
 
 
+def _labelled(data: Dataset, found: Labels) -> Dataset:
+    if found.grid and set(found.grid.sizes) == set(data.schema.sample_dims):
+        found = _on_grid_of(data, found, found.grid)
+    return replace(data, labels=label_sets.one_for_each_row(found, data.source))
+
+
+def _on_grid_of(data: Dataset, found: Labels, grid: GridIdentity) -> Labels:
+    """Along one axis, labels at other coordinates are taken by position, as lagged targets are."""
+    try:
+        order = order_on_axes(Axes(grid.sizes, grid.load()), axes_of(data), found.source.name)
+    except StreamelmError:
+        if len(grid.sizes) > 1:
+            raise
+        return found
+    return label_sets.reordered(found, order)
+
+
+def _open_column(request: Request, like: Schema | None, name: str) -> Labels:
+    """The column or array that rows are selected by. It is found wherever labels are."""
+    if isinstance(request.data, Iterator):
+        raise UsageError("An iterator is read only once, so `--rows` cannot go by a column of it.")
+    options = replace(request.options, rows=None, labels=None)
+    try:
+        found = _open(Request(request.data, options, name), like).labels
+    except MissingLabelsError:
+        raise StreamelmError(
+            f"`--rows` is no range such as 0:1000, and {Location.parse(name)} is neither a file nor "
+            "an array or column of the data."
+        ) from None
+    assert found
+    return found
+
+
 def _open(request: Request, like: Schema | None) -> Dataset:
-    data, labels = request.data, request.labels
+    data, labels, rows = request.data, request.labels, request.options.rows
     options = replace(
-        request.options, labels=labels if isinstance(labels, str) else None, like=like
+        request.options,
+        labels=labels if isinstance(labels, str) else None,
+        selector=selection.column_of(rows),
+        like=like,
     )
     if is_path(data):
         inputs = _open_paths(data if isinstance(data, list | tuple) else [data], options)
     else:
         inputs = objects.open_object(data, options)
     options.check_used(inputs[0].name, inputs[0].schema)
-    dataset = join_inputs(inputs, like)
-    is_column = dataset.schema.columns is not None or dataset.schema.is_numbered
-    is_found = (
-        options.labels and dataset.labels and (is_column or not os.path.exists(options.labels))
-    )
-    if labels is not None and not is_found:
-        dataset = _with_labels(dataset, labels)
+    if (mask := options.column_mask) is not None:
+        first = selection.with_column_mask(inputs[0], mask)
+        is_named = inputs[0].schema.feature_names is not None  # then the others follow by name
+        others = (
+            each if is_named else selection.with_column_mask(each, mask) for each in inputs[1:]
+        )
+        inputs = [first, *others]
+    whole = join_inputs(inputs, like)
+    chosen = Runs.of(range(whole.n_rows))
+    if rows is not None:
+        chosen = selection.chosen_rows(rows, whole, partial(_open_column, request, like))
+    is_column = whole.schema.columns is not None or whole.schema.is_numbered
+    is_found = options.labels and whole.labels and (is_column or not os.path.exists(options.labels))
+    dataset = whole.take(chosen)
+    if labels is not None and not is_found:  # they are for all rows, or for those that are chosen
+        found = _open_labels(labels, whole)
+        is_for_chosen = found.source.n_rows == dataset.n_rows
+        dataset = (
+            _labelled(dataset, found) if is_for_chosen else _labelled(whole, found).take(chosen)
+        )
     is_used_up = isinstance(data, Iterator)
     return replace(dataset, request=replace(request, data=None) if is_used_up else request)
 
 
 def _way_of_reading(schema: Schema) -> str:
-    text = schema.header, schema.decimal, schema.first_index
+    text = schema.header, schema.decimal, schema.delimiter, schema.first_index
     return digest(schema.array, schema.layout.sample_axes, schema.columns, schema.n_features, text)
 
 
 def open_like(data: Any, like: Schema | None, labels: Any = None, **given: Any) -> Dataset:
     """`data` as a model with the schema `like` reads it. `given` are options of `open_data`."""
+    if np.asarray(given.get("columns", "")).dtype.kind == "b":
+        given["column_mask"] = np.ravel(given.pop("columns"))
     for name in given.keys() & {"sample_axes", "columns", "drop"}:
         given[name] = _words(given[name])
     if not isinstance(data, Dataset):
         return _open(Request(data, ReadOptions(**given), labels), like)
     request = data.request
     is_other = like is not None and _way_of_reading(like) != _way_of_reading(data.schema)
-    if request.data is not None and (
-        given or is_other or isinstance(labels, str) or data.changed()
-    ):
+    is_relabelled = isinstance(labels, str) or not (labels is None or request.options.rows is None)
+    if request.data is not None and (given or is_other or is_relabelled or data.changed()):
         options = replace(request.options, **given)
         return _open(
             Request(request.data, options, request.labels if labels is None else labels), like
         )
     if like:
         data = data.with_inputs([align_to_schema(each, like) for each in data.inputs], data.labels)
-    return data if labels is None else _with_labels(data, labels)
+    return data if labels is None else _labelled(data, _open_labels(labels, data))
 
 
 def open_data(
@@ -134,7 +195,8 @@ def open_data(
     *,
     array: str | None = None,
     sample_axes: int | str | Sequence[int | str] | None = None,
-    columns: str | Sequence[str] | None = None,
+    rows: Any = None,
+    columns: Any = None,
     drop: str | Sequence[str] | None = None,
     labels: Any = None,
     header: bool | None = None,
@@ -154,8 +216,12 @@ def open_data(
         The array of a group or file that holds the rows.
     sample_axes : int, str or sequence, optional
         The axes that count the rows, by number or name. By default the first.
-    columns : str or sequence of str, optional
-        The columns to use. By default a list column, or else the numeric ones that are not ids.
+    rows : str, slice or array-like, optional
+        The rows to use: a slice or "a:b", a mask, rising row numbers, the name of a boolean column
+        or array, or "column=value".
+    columns : str, sequence of str or mask, optional
+        The columns to use, or the name of a boolean column of AnnData's `var`. By default a list
+        column, or else the numeric ones that are not ids.
     drop : str or sequence of str, optional
         Columns to leave out.
     labels : str, path or array-like, optional
@@ -185,6 +251,6 @@ def open_data(
     (600, 2)
     """
     given = {"array": array, "sample_axes": sample_axes, "columns": columns, "drop": drop}
-    given |= {"header": header, "footer": footer, "decimal": decimal}
+    given |= {"rows": rows, "header": header, "footer": footer, "decimal": decimal}
     given = {name: value for name, value in given.items() if value is not None}
     return open_like(data, None, labels, strict=strict, absent=absent, **given)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from streamelm.data.schema import Schema
 from streamelm.errors import StreamelmError, UsageError
 
@@ -15,6 +17,9 @@ class ReadOptions:
     columns: Sequence[str] | None = None
     drop: Sequence[str] = ()
     labels: str | None = None  # an array or column of the same file, if it has one of that name
+    rows: Any = None  # text, a slice, a mask or row numbers
+    selector: str | None = None  # the column that `rows` goes by, which is then not data
+    column_mask: np.ndarray | None = None
     header: bool | None = None
     footer: int | None = None
     decimal: str | None = None

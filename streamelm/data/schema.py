@@ -1,9 +1,9 @@
 """What the columns of a dataset are, and how its files were read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,22 @@ class Coordinate(Record, kind="coordinate"):
     values: np.ndarray
     attributes: dict[str, str] = field(default_factory=dict)
 
+    def spread(self, sizes: Mapping[str, int]) -> np.ndarray:
+        """Its value at each point of a grid with these axes, flat. One axis matches by position."""
+        if len(sizes) == 1:
+            return self.values
+        order = [self.dims.index(dim) for dim in sizes if dim in self.dims]
+        shape = [size if dim in self.dims else 1 for dim, size in sizes.items()]
+        values = self.values.transpose(order).reshape(shape)
+        return np.broadcast_to(values, tuple(sizes.values())).ravel()
+
+
+class Axes(NamedTuple):
+    """Some axes of a grid, in order."""
+
+    sizes: dict[str, int]
+    coordinates: dict[str, Coordinate]
+
 
 @dataclass(frozen=True, eq=False)
 class Schema(Record, kind="schema"):
@@ -90,8 +106,10 @@ class Schema(Record, kind="schema"):
     dims: tuple[str, ...] = ()  # the names of the array's axes
     coordinates: dict[str, Coordinate] = field(default_factory=dict)  # of the axes within a row
     array: str | None = None  # its path in a file that holds several
+    attributes: dict[str, str] = field(default_factory=dict)  # its units and long name
     header: bool | None = None  # of a text table, where its first line does not show it
     decimal: str | None = None
+    delimiter: str | None = None  # of the table for which the user named that decimal mark
     first_index: int | None = None  # of an svmlight file's columns
 
     @property
@@ -114,6 +132,13 @@ class Schema(Record, kind="schema"):
     @property
     def row_dims(self) -> tuple[str, ...]:
         return tuple(dim for i, dim in enumerate(self.dims) if i not in self.layout.sample_axes)
+
+    @property
+    def row_sizes(self) -> dict[str, int]:
+        """The axes within a row, with made-up names where they have none."""
+        shape = self.layout.row_shape
+        unnamed = ["feature"] if len(shape) == 1 else [f"feature_{i}" for i in range(len(shape))]
+        return dict(zip(self.row_dims or unnamed, shape, strict=True))
 
 
 def named(layout: Layout, names: Sequence[str], **fields: Any) -> Schema:

@@ -59,6 +59,8 @@ class BadValue(Exception):
 class Step(ABC):
     """A frozen dataclass, since checkpoints know it by the values of its fields."""
 
+    needs_blocks = False  # whether it is slow on a few rows at a time
+
     @abstractmethod
     def __call__(self, batch: Batch) -> Batch: ...
 
@@ -158,6 +160,7 @@ class CheckFinite(Step):
     """Refuses infinities, and refuses NaN or passes over the rows that have it."""
 
     drops: bool
+    allows_nan: bool = False  # where a later step fills it in
 
     @property
     def drops_rows(self) -> bool:
@@ -170,6 +173,8 @@ class CheckFinite(Step):
         if (is_infinite := np.isinf(stored)).any():
             message = "{name} has an infinity at {place}; remove or replace it."
             raise BadValue.first(batch, is_infinite, message)
+        if self.allows_nan:
+            return batch
         if not self.drops:
             message = (
                 "{name} has NaN at {place}; remove it, or use `--missing mean` or `--missing drop`."

@@ -22,6 +22,7 @@ def evaluate(
     *,
     nodes: int = 1000,
     random_state: int = 0,
+    metric: str | None = None,
     report: PathLike | None = None,
     picture_shape: Sequence[int] | None = None,
     overwrite: bool = False,
@@ -40,6 +41,8 @@ def evaluate(
         Of the ELM that judges the codes by the labels.
     random_state : int, default=0
         Seed of the sample, of the held-out rows and of that ELM.
+    metric : {"euclidean", "cosine"}, optional
+        By which neighbours are found. By default cosine with `normalize`, and else Euclidean.
     report : path, optional
         Where to write a page of figures, as HTML.
     picture_shape : sequence of int, optional
@@ -66,7 +69,9 @@ def evaluate(
         None if report is None else Report(report, overwrite, [data], fitted.schema, picture_shape)
     )
     with Engine(estimator._run_settings()) as engine:
-        return evaluation.evaluate(fitted, data, engine, page, nodes=nodes, seed=random_state)
+        return evaluation.evaluate(
+            fitted, data, engine, page, nodes=nodes, seed=random_state, metric=metric
+        )
 
 
 def compare(
@@ -79,6 +84,7 @@ def compare(
     test: Data = None,
     test_y: Data = None,
     nodes: int = 1000,
+    metric: str | None = None,
     report: PathLike | None = None,
     picture_shape: Sequence[int] | None = None,
     overwrite: bool = False,
@@ -104,6 +110,8 @@ def compare(
         Their labels. By default the name given as `y`.
     nodes : int, default=1000
         Of the ELM that judges the codes by the labels.
+    metric : {"euclidean", "cosine"}, optional
+        By which neighbours are found. By default cosine with `normalize`, and else Euclidean.
     report : path, optional
         Where to write a page of figures, as HTML.
     picture_shape : sequence of int, optional
@@ -135,7 +143,9 @@ def compare(
         test_y = y
     held_out = None if test is None else as_dataset(test, test_y, data.schema)
     sizes = [n_components] if isinstance(n_components, int) else n_components
-    trials = comparison.Trials(names=methods, sizes=sizes, seeds=seeds, nodes=nodes, given=settings)
+    trials = comparison.Trials(
+        names=methods, sizes=sizes, seeds=seeds, nodes=nodes, metric=metric, given=settings
+    )
     page = (
         None
         if report is None

@@ -3,11 +3,13 @@
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
@@ -18,13 +20,17 @@ from streamelm.data.locations import Location, PathLike
 from streamelm.data.opening import is_path, join_inputs, open_like
 from streamelm.data.readers.objects import library_of
 from streamelm.data.schema import Schema
+from streamelm.data.writers.grids import grid_of
 from streamelm.data.writers.outputs import Output
 from streamelm.engine.engine import Engine
 from streamelm.engine.sampling import sample_size
 from streamelm.errors import StreamelmError, StreamelmWarning, UsageError, for_python
+from streamelm.estimators import labelled
 from streamelm.estimators.fitted import Fitted, places_of, with_rows_of
+from streamelm.jobs.apply import AS_USUAL, Form
 from streamelm.jobs.fit import FitJob, solve, with_settings
 from streamelm.jobs.prepare import labelled_for, without_absent_rows
+from streamelm.jobs.results import reducer_of
 from streamelm.jobs.update import update
 from streamelm.matrices import Matrix, is_finite, stored_values
 from streamelm.methods.registry import METHODS, Trait, method_of, settings_of
@@ -203,7 +209,7 @@ class Estimator(RunSettings, BaseEstimator):
         Parameters
         ----------
         **changes : dict
-            New values of `n_components`, `C`, `orthonormal`, `whiten`, `eta` or `project`.
+            New values of `n_components`, `C`, `orthonormal`, `whiten`, `eta`, `project` or `normalize`.
 
         Returns
         -------
@@ -240,10 +246,7 @@ class Estimator(RunSettings, BaseEstimator):
         >>> streamelm.PCA(2).fit(x).save("model.npz")
         """
         model = self._fitted.model
-        if model.was_fitted_on(Location.parse(path)):
-            raise StreamelmError(
-                f"{Location.parse(path)} is an input of this model; choose another path."
-            )
+        model.check_not_fitted_on(Location.parse(path))
         if self._fitted.kept_rows and model.context.encoder:
             note = f"The saved encoder is frozen on {model.n_rows:,} rows, which is few."
             warnings.warn(note, StreamelmWarning, stacklevel=2)
@@ -267,20 +270,36 @@ class Estimator(RunSettings, BaseEstimator):
         """
         return self._fitted.model.summary()
 
-    def _apply(self, action: str, X: Data, out: PathLike | None, overwrite: bool) -> Data:
+    def _apply(
+        self,
+        action: str,
+        X: Data,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        form: Form = AS_USUAL,
+    ) -> Data:
         applier = self._fitted.applier(action)
-        if out is None and self.device == "cpu" and self.workers is None:
+        if out is None and form.keep:
+            raise UsageError("An array cannot carry `--keep`; give `--out` too.")
+        if out is None and self.device == "cpu" and self.workers is None and form.dtype is None:
             result = applier.at_once(X, self.precision, self.missing)
             if result is not None:
                 return result
         data = self._open(X, None, applier.schema)
-        if out is None and data.source.lazy() is not None:
-            return applier.lazily(data, self._run_settings(), self.missing)
+        is_named = action == "transform" and library_of(X) != "pandas" and self._gives_pandas()
+        if out is None and data.source.lazy() is not None and not is_named:
+            return applier.lazily(data, self._run_settings(), self.missing, form)
         with Engine(self._run_settings()) as engine:
-            if out is None:
-                return applier.to_array(data, engine, self.missing)
-            applier.write(data, engine, Output(out, overwrite, [data]), self.missing)
-        return out
+            if out is not None:
+                applier.write(data, engine, Output(out, overwrite, [data]), self.missing, form)
+                return out
+            result = applier.to_array(data, engine, self.missing, form)
+        return labelled.as_frame(result, data) if is_named else result
+
+    def _gives_pandas(self) -> bool:
+        """scikit-learn then keeps the index of a data frame that `transform` returns."""
+        chosen = getattr(self, "_sklearn_output_config", {})
+        return chosen.get("transform", get_config()["transform_output"]) == "pandas"
 
     @property
     def n_features_in_(self) -> int:
@@ -380,7 +399,7 @@ class Additive(Estimator):
             state = job.run(whole, engine, is_partial=True)
             self._warn_of(state)
             return self._keep(Fitted(state, self._run_settings(), places))
-        job.method.cost(whole)  # refuses settings that do not suit these rows
+        job.dry_run(whole, engine)  # refuses settings that do not suit these rows
         fitted = Fitted(job, self._run_settings(), places, kept)
         if not is_finite(stored_values(data.source.read(0, data.n_rows))):
             fitted.state  # noqa: B018 (so that this batch is refused now, if it is to be)
@@ -404,7 +423,15 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def transform(self, X: Data, *, out: PathLike | None = None, overwrite: bool = False) -> Data:
+    def transform(
+        self,
+        X: Data,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        keep: str | Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Data:
         """Reduce the rows.
 
         Parameters
@@ -413,9 +440,13 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             The rows: anything that `open_data` takes or returns.
         out : path, optional
             Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .npy file.
+            a .parquet, .h5ad, .nc or .npy file.
         overwrite : bool, default=False
             Replace an existing output.
+        keep : str or sequence of str, optional
+            The input's columns that `out` carries. By default, those that are not data.
+        dtype : {"float16", "float32", "float64"}, optional
+            Of the result. By default float32, or float64 for input that needs it.
 
         Returns
         -------
@@ -430,7 +461,57 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         >>> streamelm.PCA(2).fit(x).transform(x[:5]).shape
         (5, 2)
         """
-        return self._apply("transform", X, out, overwrite)
+        return self._apply("transform", X, out, overwrite, Form.of(keep, dtype))
+
+    def annotate(self, adata: Data) -> None:
+        """Add the codes and the components to an AnnData object, where scanpy looks for them.
+
+        Parameters
+        ----------
+        adata : AnnData
+            Raw cells. It gets `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, or the like
+            under another method's name.
+
+        Examples
+        --------
+        >>> import anndata, numpy as np, streamelm
+        >>> adata = anndata.AnnData(np.random.default_rng(0).random((200, 6)))
+        >>> streamelm.PCA(2).fit(adata).annotate(adata)
+        >>> adata.obsm["X_pca"].shape
+        (200, 2)
+        """
+        if library_of(adata) != "anndata":
+            raise TypeError(f"annotate takes an AnnData object, not {type(adata).__name__}.")
+        codes = np.asarray(self._apply("transform", adata))
+        labelled.annotate(adata, codes, reducer_of(self._fitted.model))
+
+    def to_xarray(self, X: Data) -> Data:
+        """Reduce the rows, and give the codes and the components with their coordinates.
+
+        Parameters
+        ----------
+        X : array-like, path or Dataset
+            The rows: anything that `open_data` takes or returns.
+
+        Returns
+        -------
+        xarray.Dataset
+            What a .nc output holds: `scores`, `components` and, for PCA,
+            `explained_variance` and `explained_variance_ratio`.
+
+        Examples
+        --------
+        >>> import numpy as np, streamelm, xarray as xr
+        >>> x = xr.DataArray(np.random.default_rng(0).random((50, 3, 4)), dims=("time", "y", "x"))
+        >>> streamelm.PCA(2).fit(x).to_xarray(x).components.dims
+        ('mode', 'y', 'x')
+        """
+        applier = self._fitted.applier("transform")
+        data = self._open(X, None, applier.schema)
+        prepared = applier.prepare(data, self.precision, self.missing, is_grid=True)
+        grid = grid_of(prepared.result, prepared.meaning)
+        with Engine(self._run_settings()) as engine:
+            return labelled.as_xarray(applier.to_array(data, engine, self.missing), grid)
 
     def by_size(self) -> list[dict[str, Any]]:
         """Give the training error at smaller L, from the stored sums.
@@ -458,7 +539,13 @@ class Projection(Reducer):
     """Has components, and so a way back."""
 
     def inverse_transform(
-        self, X: Data, *, out: PathLike | None = None, overwrite: bool = False
+        self,
+        X: Data,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        keep: str | Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
     ) -> Data:
         """Take codes back to rows, by least squares.
 
@@ -468,9 +555,13 @@ class Projection(Reducer):
             What `transform` gave.
         out : path, optional
             Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .npy file.
+            a .parquet, .h5ad, .nc or .npy file.
         overwrite : bool, default=False
             Replace an existing output.
+        keep : str or sequence of str, optional
+            The input's columns that `out` carries. By default, those that are not data.
+        dtype : {"float16", "float32", "float64"}, optional
+            Of the result. By default float32, or float64 for input that needs it.
 
         Returns
         -------
@@ -486,7 +577,7 @@ class Projection(Reducer):
         >>> np.allclose(model.inverse_transform(model.transform(x)), x)
         True
         """
-        return self._apply("inverse", X, out, overwrite)
+        return self._apply("inverse", X, out, overwrite, Form.of(keep, dtype))
 
     @property
     def components_(self) -> Matrix:
@@ -511,7 +602,15 @@ class HasTrainingError(Projection):
 class Autoencoder(HasEncoder, HasTrainingError):
     """Has a decoder of its own."""
 
-    def reconstruct(self, X: Data, *, out: PathLike | None = None, overwrite: bool = False) -> Data:
+    def reconstruct(
+        self,
+        X: Data,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        keep: str | Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Data:
         """Pass the rows through the encoder and the decoder.
 
         Parameters
@@ -520,9 +619,13 @@ class Autoencoder(HasEncoder, HasTrainingError):
             The rows: anything that `open_data` takes or returns.
         out : path, optional
             Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .npy file.
+            a .parquet, .h5ad, .nc or .npy file.
         overwrite : bool, default=False
             Replace an existing output.
+        keep : str or sequence of str, optional
+            The input's columns that `out` carries. By default, those that are not data.
+        dtype : {"float16", "float32", "float64"}, optional
+            Of the result. By default float32, or float64 for input that needs it.
 
         Returns
         -------
@@ -537,4 +640,4 @@ class Autoencoder(HasEncoder, HasTrainingError):
         >>> streamelm.SELMAE(3).fit(x).reconstruct(x).shape
         (200, 6)
         """
-        return self._apply("reconstruct", X, out, overwrite)
+        return self._apply("reconstruct", X, out, overwrite, Form.of(keep, dtype))

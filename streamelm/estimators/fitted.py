@@ -9,9 +9,11 @@ import numpy as np
 from streamelm.data.dataset import Dataset
 from streamelm.data.files import Folder, Stored
 from streamelm.data.grid import GridSource
+from streamelm.data.identity import GridIdentity, HeldIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.locations import Location
 from streamelm.data.opening import join_inputs
+from streamelm.data.row_ids import axes_of
 from streamelm.data.runs import Runs
 from streamelm.data.schema import Schema
 from streamelm.data.source import ShippedRows
@@ -48,7 +50,10 @@ def _copied(rows: Input, labels: Labels | None) -> Input:
         labels = labels._replace(source=GridSource(values, "y"))
     files = tuple(_Version(place.location, rows.fingerprint()) for place in places_of(rows)[:1])
     source = ShippedRows(rows, rows.read(0, rows.n_rows).copy())
-    return Input(source, replace(rows.schema, layout=rows.layout), labels=labels, files=files)
+    schema, held = replace(rows.schema, layout=rows.layout), {}
+    if isinstance(rows.identity, GridIdentity):  # a step may need the rows' dates
+        held = axes_of(Dataset.of([rows])).coordinates
+    return Input(source, schema, labels=labels, files=files, identity=HeldIdentity(held=held))
 
 
 def with_rows_of(kept: Sequence[Input], data: Dataset, *, copies: bool) -> list[Input]:

@@ -24,8 +24,14 @@ class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
         The hidden nodes' function g.
     C : float, optional
@@ -89,8 +95,14 @@ class ELMAE(Autoencoder, Additive, AutoencoderSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
         The hidden nodes' function g.
     C : float, optional
@@ -153,8 +165,14 @@ class PCA(HasTrainingError, Additive, PCASettings):
         How columns are centred and scaled. Auto is center.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     whiten : bool, default=False
         Give each output unit variance.
     precision : {"auto", "single", "double"}, default="auto"
@@ -229,8 +247,14 @@ class RandomProjection(Projection, Additive, ProjectionSettings):
         How columns are centred and scaled. Auto is none.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     density : float or "sqrt", default=1/3
         The fraction of the random weights that are not 0; sqrt means 1/√d.
     orthonormal : bool, default=False
@@ -293,8 +317,14 @@ class NMF(_Iterated, NMFSettings):
         Only none, which auto means, and minmax keep the values non-negative.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     tol : float, default=2e-4
         Stop when three passes each lower the loss by less than this fraction.
     max_passes : int, default=200
@@ -358,8 +388,14 @@ class TiedAutoencoder(Autoencoder, _Iterated, TiedSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     tol : float, default=2e-4
         Stop when three passes each lower the loss by less than this fraction.
     max_passes : int, default=200

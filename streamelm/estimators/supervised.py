@@ -1,9 +1,10 @@
 """The estimators that need labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, column_or_1d
@@ -14,6 +15,7 @@ from streamelm.data.locations import PathLike
 from streamelm.data.opening import is_path
 from streamelm.data.readers.objects import library_of
 from streamelm.estimators.base import Additive, Data, Estimator, HasEncoder, Projection, Reducer
+from streamelm.jobs.apply import Form
 from streamelm.jobs.prepare import without_absent_rows
 from streamelm.methods.classifier import ClassifierSettings, PCELMSettings
 from streamelm.methods.regressor import RegressorSettings
@@ -42,8 +44,14 @@ class SRP(_Supervised, Projection, Additive, SRPSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     eta : float, optional
         Added to the within-class scatter. By default, a tenth of a column's mean.
     subset_size : int, optional
@@ -99,8 +107,14 @@ class StackedSRP(_Supervised, Reducer, StackedSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
+    normalize : bool, default=False
+        Give each output row the length 1.
     eta : float, optional
         Added to the within-class scatter. By default, a tenth of a column's mean.
     subset_size : int, optional
@@ -147,7 +161,15 @@ class StackedSRP(_Supervised, Reducer, StackedSettings):
 
 
 class _Network(_Supervised, HasEncoder, Additive):
-    def predict(self, X: Data, *, out: PathLike | None = None, overwrite: bool = False) -> Data:
+    def predict(
+        self,
+        X: Data,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        keep: str | Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Data:
         """Predict each row's class, or its targets.
 
         Parameters
@@ -156,9 +178,13 @@ class _Network(_Supervised, HasEncoder, Additive):
             The rows: anything that `open_data` takes or returns.
         out : path, optional
             Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .npy file.
+            a .parquet, .h5ad, .nc or .npy file.
         overwrite : bool, default=False
             Replace an existing output.
+        keep : str or sequence of str, optional
+            The input's columns that `out` carries. By default, those that are not data.
+        dtype : {"float16", "float32", "float64"}, optional
+            Of the result. By default float32, or float64 for input that needs it.
 
         Returns
         -------
@@ -173,7 +199,7 @@ class _Network(_Supervised, HasEncoder, Additive):
         >>> streamelm.ELMRegressor(50).fit(x, x[:, 0]).predict(x[:5]).shape
         (5,)
         """
-        return self._apply("predict", X, out, overwrite)
+        return self._apply("predict", X, out, overwrite, Form.of(keep, dtype))
 
     def score(self, X: Data, y: Data = None, sample_weight: ArrayLike | None = None) -> float:
         """Measure a classifier's accuracy, or a regressor's R².
@@ -257,7 +283,7 @@ class _Classifier(ClassifierMixin, _Network):
         >>> streamelm.ELMClassifier(50).fit(x, x[:, 0] > 0.5).decision_function(x).shape
         (200,)
         """
-        scores = self._apply("scores", X, None, False)
+        scores = self._apply("scores", X)
         return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
 
     @property
@@ -278,6 +304,10 @@ class ELMRegressor(_Regressor, RegressorSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
     activation : str, default="sigmoid"
@@ -340,6 +370,10 @@ class ELMClassifier(_Classifier, ClassifierSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
     activation : str, default="sigmoid"
@@ -406,6 +440,10 @@ class PCELMClassifier(_Classifier, PCELMSettings):
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
         Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
     eta : float, optional

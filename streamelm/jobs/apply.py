@@ -1,38 +1,40 @@
 """Apply a model to rows: transform, inverse, reconstruct and predict."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from streamelm.backends.base import Backend
 from streamelm.backends.choice import BackendChoice, precision_for
 from streamelm.data.dataset import Dataset
+from streamelm.data.identity import Keep
 from streamelm.data.opening import open_like
 from streamelm.data.schema import Layout, Schema
 from streamelm.data.steps import (
     BadValue,
     Batch,
     CheckFinite,
-    PadColumns,
     SkipRows,
     Step,
-    TakeColumns,
 )
 from streamelm.data.writers.outputs import Output
-from streamelm.data.writers.sinks import MemorySink, Result, Sink, open_sink
+from streamelm.data.writers.sinks import WRITE_GRIDS, Meaning, MemorySink, Result, Sink, open_sink
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import block_rows_for
 from streamelm.engine.tasks import MapStep, MapTask
 from streamelm.errors import StreamelmError, UsageError
-from streamelm.jobs.prepare import as_model_sees, checked_absence
+from streamelm.jobs.prepare import as_model_sees, checked_absence, encoding
+from streamelm.jobs.results import CheckRange, rebuilt_rows, reducer_of
 from streamelm.matrices import Matrix
 from streamelm.methods.registry import Trait, method_of, methods_with
 from streamelm.model.state import Model
+from streamelm.options import DTYPES
 from streamelm.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -42,6 +44,12 @@ FEW_CELLS = 1 << 22  # an array this small is mapped at once, with no plan
 
 _TRAITS = {"transform": Trait.TRANSFORM, "inverse": Trait.INVERSE, "reconstruct": Trait.RECONSTRUCT}
 _TRAITS |= dict.fromkeys(("predict", "scores"), Trait.PREDICT)
+# The name of a result that is not rows, and that of its second axis.
+_NAMES = {
+    "transform": ("scores", "mode"),
+    "predict": ("prediction", "target"),
+    "scores": ("scores", "class"),
+}
 
 logger = logging.getLogger("streamelm")
 
@@ -52,7 +60,39 @@ class Prepared(NamedTuple):
     data: Dataset  # with the model's steps
     after: tuple[Step, ...]  # for what the model gives
     result: Result
+    meaning: Meaning
     precision: str
+
+
+class Form(NamedTuple):
+    """What the user asks of a result."""
+
+    keep: Keep = None
+    dtype: DTypeLike | None = None
+
+    @classmethod
+    def of(cls, keep: str | Sequence[str] | None, dtype: DTypeLike | None) -> "Form":
+        words = keep.split(",") if isinstance(keep, str) else keep
+        return cls(
+            None if words is None else [word.strip() for word in words if word.strip()], dtype
+        )
+
+    def checked_dtype(self) -> np.dtype | None:
+        if self.dtype is None:
+            return None
+        with suppress(TypeError):
+            if (dtype := np.dtype(self.dtype)).name in DTYPES:
+                return dtype
+        raise UsageError(f"`--dtype` must be one of {', '.join(DTYPES)}, not {self.dtype!r}.")
+
+
+AS_USUAL = Form()
+
+
+def _sample_dims(schema: Schema, shape: tuple[int, ...]) -> Sequence[str]:
+    if len(schema.sample_dims) == len(shape):
+        return schema.sample_dims
+    return ["row"] if len(shape) == 1 else [f"row_{i}" for i in range(len(shape))]
 
 
 def _map_dask_chunk(values: np.ndarray, task: MapTask, block_info: dict[Any, Any]) -> np.ndarray:
@@ -72,6 +112,8 @@ class Applier:
             raise UsageError(
                 f"{model.method} cannot {action.replace('scores', 'predict')}; {able} can."
             )
+        if action == "inverse" and model.normalizes:
+            raise UsageError("`--normalize` has taken the codes' lengths, so there is no way back.")
         self._at_once: dict[object, Callable[[np.ndarray], np.ndarray | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,6 +121,8 @@ class Applier:
 
     @cached_property
     def step(self) -> MapStep:
+        if self.action == "transform":
+            return encoding(self.model)
         return getattr(method_of(self.model), self.action)(self.model)
 
     @property
@@ -103,55 +147,60 @@ class Applier:
             )
         return data.with_steps(CheckFinite(drops=missing != "error"))  # rows that are NaN stay so
 
-    def _output(self, data: Dataset) -> tuple[Layout, tuple[Step, ...]]:
-        """The result's layout, and the steps that lead to it from what the model gives."""
-        model = self.model
-        if self.action not in ("inverse", "reconstruct"):
-            is_flat = self.action == "predict" and self.step.width == 1
-            return Layout(() if is_flat else (self.step.width,), (data.n_rows,)), ()
-        padding = (
-            (PadColumns(model.kept_columns, model.schema.n_features),)
-            if len(model.missing_columns)
-            else ()
-        )
-        if self.action == "inverse":
-            noted = data.inputs[0].reduced_from
-            is_noted = noted and (noted.n_rows, noted.n_features) == (
-                data.n_rows,
-                model.schema.n_features,
-            )
-            return noted if noted and is_noted else model.schema.layout.with_rows(
-                data.n_rows
-            ), padding
-        first = data.inputs[0]
-        stored = first.source.layout
-        if (
-            first.schema.dims
-            and first.steps
-            and isinstance(aligning := first.steps[-1], TakeColumns)
-        ):
-            # A grid goes back in the order in which it is stored.
-            layout = replace(data.schema.layout, row_shape=stored.row_shape)
-            return layout, (*padding, TakeColumns(np.argsort(aligning.columns)))
-        return data.schema.layout, padding
+    def _dtype(self, rows: Dataset, precision: str, asked: DTypeLike | None) -> np.dtype:
+        usual = np.dtype(np.float64 if precision == "double" else np.float32)
+        dtype = getattr(self.step, "dtype", usual)
+        if asked is None:  # a row that is passed over needs a NaN
+            return np.dtype(np.float64) if rows.drops_rows and dtype.kind in "biu" else dtype
+        if self.action == "predict" and self.model.classes is not None:
+            raise UsageError("Classes keep their own type, so `--dtype` does not apply.")
+        return np.dtype(asked)
 
-    def prepare(self, data: Dataset, precision: str, missing: str | None) -> Prepared:
+    def _codes_or_predictions(
+        self, data: Dataset, keep: Keep, *, is_grid: bool
+    ) -> tuple[Schema, Meaning]:
+        """With `is_grid`, the result has all the input's sample axes."""
+        is_flat = self.action == "predict" and self.step.width == 1
+        shape = data.schema.layout.sample_shape if is_grid else (data.n_rows,)
+        layout = Layout(() if is_flat else (self.step.width,), shape, tuple(range(len(shape))))
+        name, dim = _NAMES[self.action]
+        dims = (*_sample_dims(data.schema, shape), *(() if is_flat else (dim,)))
+        reducer = reducer_of(self.model) if self.action == "transform" else None
+        classes = self.model.classes if self.action == "scores" else None
+        return Schema(layout, dims=dims), Meaning(data, name, keep, reducer, classes=classes)
+
+    def prepare(
+        self,
+        data: Dataset,
+        precision: str,
+        missing: str | None,
+        form: Form = AS_USUAL,
+        *,
+        is_grid: bool = False,
+    ) -> Prepared:
+        asked = form.checked_dtype()
         rows = self._input(data, missing)
-        layout, after = self._output(data)
-        precision = precision_for(data.format.dtype, precision)
-        dtype = getattr(
-            self.step, "dtype", np.dtype(np.float64 if precision == "double" else np.float32)
-        )
-        if rows.drops_rows and dtype.kind in "biu":  # a row that is passed over needs a NaN
-            dtype = np.dtype(np.float64)
+        precision = precision_for(data.format.dtype if asked != np.float64 else asked, precision)
+        dtype = self._dtype(rows, precision, asked)
         attributes: dict[str, Any] = {"action": self.action, "method": self.model.method}
+        after: tuple[Step, ...] = ()
+        if self.action in _NAMES:
+            schema, meaning = self._codes_or_predictions(data, form.keep, is_grid=is_grid)
+        else:
+            rebuilt = rebuilt_rows(self.model, data, from_codes=self.action == "inverse")
+            schema, after, attributes["units"] = rebuilt
+            meaning = Meaning(data, rebuilt.name, form.keep, columns=schema)
+        if asked is not None and asked != np.float64:
+            after += (CheckRange(asked),)
         if len(data.inputs) > 1:
             attributes["inputs"] = [
                 {"name": each.name, "rows": each.n_rows} for each in data.inputs
             ]
         if self.action == "transform":  # `inverse` finds the input's shape here
             attributes["input"] = vars(data.schema.layout)
-        return Prepared(rows, after, Result(layout, dtype, attributes), precision)
+        layout = schema.layout
+        dims = layout.interleaved(_sample_dims(schema, layout.sample_shape), list(schema.row_sizes))
+        return Prepared(rows, after, Result(layout, dtype, attributes, dims), meaning, precision)
 
     def _hold_memory(self, engine: Engine) -> None:
         """Before the step is made, since that copies the weights, and `inverse` factors them."""
@@ -171,25 +220,32 @@ class Applier:
             after=prepared.after,
         )
 
-    def write(self, data: Dataset, engine: Engine, output: Output, missing: str | None) -> Result:
+    def write(
+        self, data: Dataset, engine: Engine, output: Output, missing: str | None, form: Form
+    ) -> Result:
         self._hold_memory(engine)
-        prepared = self.prepare(data, engine.settings.precision, missing)
-        with open_sink(output, prepared.result) as sink:
+        is_grid = output.location.suffix in WRITE_GRIDS
+        prepared = self.prepare(data, engine.settings.precision, missing, form, is_grid=is_grid)
+        with open_sink(output, prepared.result, prepared.meaning) as sink:
             self._map(prepared, engine, sink)
         return prepared.result
 
-    def to_array(self, data: Dataset, engine: Engine, missing: str | None) -> np.ndarray:
+    def to_array(
+        self, data: Dataset, engine: Engine, missing: str | None, form: Form = AS_USUAL
+    ) -> np.ndarray:
         self._hold_memory(engine)
-        prepared = self.prepare(data, engine.settings.precision, missing)
+        prepared = self.prepare(data, engine.settings.precision, missing, form)
         self._map(prepared, engine, sink := MemorySink(prepared.result))
         data.check_unchanged()
         return sink.array
 
-    def lazily(self, data: Dataset, run: RunSettings, missing: str | None) -> "dask.array.Array":
+    def lazily(
+        self, data: Dataset, run: RunSettings, missing: str | None, form: Form
+    ) -> "dask.array.Array":
         """A dask array of the results, in the chunks of the input's rows."""
         import dask.array
 
-        rows, after, result, precision = self.prepare(data, run.precision, missing)
+        rows, after, result, _, precision = self.prepare(data, run.precision, missing, form)
         layout, chunks = result.layout, data.source.lazy()
         assert chunks is not None
         choice = BackendChoice(
@@ -234,7 +290,7 @@ class Applier:
         is_plain = schema.layout.sample_axes == (0,) and values.shape[1] == schema.n_features
         if self.action != "transform" or values.dtype.char not in "fdB" or not is_plain:
             return lambda _: None
-        rows, after, result, _ = self.prepare(open_like(values, schema), precision, missing)
+        rows, after, result, *_ = self.prepare(open_like(values, schema), precision, missing)
         steps, apply = rows.steps, self.step.bind(Backend(result.dtype))
 
         def map_rows(values: Matrix) -> np.ndarray | None:

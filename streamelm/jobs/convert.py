@@ -16,7 +16,7 @@ from streamelm.data.readers.containers import MARK
 from streamelm.data.schema import Layout
 from streamelm.data.source import RowFormat, Source
 from streamelm.data.writers.outputs import Output
-from streamelm.data.writers.sinks import Result, open_sink
+from streamelm.data.writers.sinks import WITH_IDS, Meaning, Result, open_sink
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.progress import progress_bar
@@ -47,8 +47,8 @@ def _write_dense(
         attributes,
         compresses_well=True,
     )
-    with open_sink(output, result) as sink:
-        data = Dataset.of([Input.of(source)])
+    data = Dataset.of([Input.of(source)])
+    with open_sink(output, result, Meaning(data)) as sink:
         engine.map(
             _Copy(source.format.n_features), data, sink, precision="single", label="Converting"
         )
@@ -120,6 +120,8 @@ def _write_labels(labels: Labels, engine: Engine, folder: Path) -> None:
 
 def convert(data: Dataset, engine: Engine, output: Output) -> str | None:
     """Missing values stay as they are. Returns a note for the user, if there is one."""
+    if (suffix := output.location.suffix) in WITH_IDS:
+        raise UsageError(f"convert writes zarr or .npy, so {output.name} cannot be {suffix}.")
     _, note = without_absent_rows(data, None)  # in the copy they would look like data
     attributes: dict[str, object] = (
         {"columns": names} if (names := data.schema.feature_names) else {}

@@ -8,6 +8,7 @@ from typing import Any
 from streamelm.data.dataset import Dataset
 from streamelm.data.locations import PathLike
 from streamelm.data.schema import Schema
+from streamelm.data.selection import sampled
 from streamelm.engine.engine import Engine
 from streamelm.errors import StreamelmError, UsageError, listed
 from streamelm.jobs.driver import Driver
@@ -20,12 +21,14 @@ from streamelm.jobs.prepare import (
     without_absent_rows,
 )
 from streamelm.methods.base import Method
-from streamelm.methods.classes import check_several, classes_of
+from streamelm.methods.classes import check_several, classes_of, with_labels_like
 from streamelm.methods.registry import Trait, make_method, method_of, stored_settings
 from streamelm.model.file import read_model
 from streamelm.model.holdings import place_of
 from streamelm.model.state import FitState, Model
 from streamelm.options import OPTIONS
+from streamelm.preprocess.base import Recipe
+from streamelm.preprocess.pipeline import as_text, count_passes, foreseen, parse
 from streamelm.records import digest
 from streamelm.stats.diagnostics import drift
 
@@ -41,7 +44,8 @@ def solve(state: FitState) -> Model:
 def with_settings(state: FitState, changes: Mapping[str, Any]) -> FitState:
     """`state`, to be solved with other settings. Those that shaped the sums cannot change."""
     method = make_method(state.method, {**vars(state.settings), **changes})
-    for name in changes.keys() - {*method.solve_settings, "missing"}:
+    method = method.with_settings(preprocess=as_text(method.settings.preprocess))
+    for name in changes.keys() - {*method.solve_settings, "missing", "sample"}:
         held = getattr(state.settings, name)
         if getattr(method.settings, name) not in (held, state.context.scale):
             raise UsageError(
@@ -94,10 +98,13 @@ def fit_like(other: FitState, data: Dataset, engine: Engine, missing: str) -> Fi
         )
     check_given_once(data)
     engine.hold("model", other.n_bytes)
-    rows = as_model_sees(data, other, missing, adds_rows=True)
+    rows = as_model_sees(with_labels_like(data, other.classes), other, missing, adds_rows=True)
     state = Driver(rows, engine).fit_like(method_of(other), other)
     state = state.replace(
-        schema=other.schema, missing_columns=other.missing_columns, reducer=other.reducer
+        schema=other.schema,
+        missing_columns=other.missing_columns,
+        steps=other.steps,
+        reducer=other.reducer,
     )
     return state.with_notes(_dropped_note(data, state))
 
@@ -125,6 +132,10 @@ class FitJob:
                 raise UsageError(
                     f"A reducer can stand in front of a classifier or regressor, not {method.name}."
                 )
+            if parse(method.settings.preprocess) and reducer:
+                raise UsageError(
+                    "With `--reducer`, the steps of `--preprocess` are the reducer's own."
+                )
             return cls(method, reducer=reducer)
         if name not in (None, encoder_from.method):
             raise UsageError(
@@ -146,6 +157,11 @@ class FitJob:
         front = self.encoder_from or self.reducer
         return front.schema if front else None
 
+    @property
+    def _recipes(self) -> list[Recipe]:
+        """Those that are still to be fitted."""
+        return [] if self.encoder_from else parse(self.method.settings.preprocess)
+
     def _driver(self, data: Dataset, engine: Engine) -> tuple[Method, Driver]:
         """The solver that suits the data, once it is clear that the budget holds it."""
         driver = Driver(with_checks(self.method, data), engine)
@@ -153,22 +169,28 @@ class FitJob:
         engine.plan(data, method.cost(data))
         return method, driver
 
+    def _sampled(self, data: Dataset) -> Dataset:
+        return sampled(data, self.method.settings.sample, self.method.settings.random_state)
+
     def _reduced(self, data: Dataset, engine: Engine) -> Dataset:
+        """As the method will see it. Without a reducer, that is good only for a plan."""
         data = labelled_for(self.method, data)
         if self.reducer is None:
-            return data
+            return foreseen(self._recipes, data, centres=self.method.centres)
         engine.hold("reducer", self.reducer.n_bytes)
         return reduced_by(self.reducer, data, self.method.settings.missing)
 
     def dry_run(self, data: Dataset, engine: Engine) -> dict[str, Any]:
-        rows = self._reduced(data, engine)
+        data = self._sampled(data)
+        rows, recipes = self._reduced(data, engine), self._recipes
+        surveys = (self.method.settings.missing == "mean") * (2 if recipes else 1)
         method, _ = self._driver(rows, engine)
         plan = engine.plan(rows, method.cost(rows))
         return {
             "rows": data.n_rows,
-            "features": data.n_features,
+            "features": rows.n_features if recipes else data.n_features,
             "L": method.settings.n_components,
-            "passes": method.least_passes(rows) + (method.settings.missing == "mean"),
+            "passes": method.least_passes(rows) + count_passes(recipes) + surveys,
             "tasks": len(plan.partitions),
             "tasks_at_once": plan.tasks,
             "threads_per_task": plan.threads,
@@ -180,9 +202,11 @@ class FitJob:
         """With `is_partial`, more rows are to come, so one class is enough for now."""
         settings = self.method.settings
         data = labelled_for(self.method, data)
-        if not data.labels:  # a job that cannot fit is refused before anything is read
-            self._driver(data, engine)
+        planned = foreseen(self._recipes, self._sampled(data), centres=self.method.centres)
+        if not data.labels and not self.encoder_from:  # refuse before anything is read
+            self._driver(planned, engine)
         data, absence_note = without_absent_rows(data, settings.missing)
+        data = self._sampled(data)
         if self.encoder_from:
             state = with_drift_note(fit_like(self.encoder_from, data, engine, settings.missing))
         else:
@@ -204,7 +228,10 @@ class FitJob:
                 reducer=self.reducer, schema=self.reducer.schema
             )
         else:
-            state = fit_with_gaps(fit, data, engine, settings.missing, settings.random_state)
+            state = fit_with_gaps(fit, self.method, data, engine)
+            state = state.replace(
+                settings=replace(state.settings, preprocess=as_text(settings.preprocess))
+            )
         is_one_grid = data.n_rows == 1 and len(data.schema.layout.shape) > 2
         return state.with_notes(
             f"Columns not used: {listed(data.unused_columns)}." if data.unused_columns else None,

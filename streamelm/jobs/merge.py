@@ -48,22 +48,23 @@ def _with_weights_of(state: FitState, other: FitState) -> FitState:
     return state.replace(context=replace(state.context, encoder=encoder))
 
 
-def _shared(state: FitState) -> dict[str, str]:
-    """What two fits must have in common to be joined, by its name in a message."""
+def _shared(state: FitState) -> dict[str, object]:
+    """What two fits must have in common to be joined, by its name in a message; None if unknown."""
     method, schema, context = method_of(state), state.schema, state.context
-    shaping = vars(state.settings).keys() - {*method.solve_settings, "missing", "scale"}
+    shaping = vars(state.settings).keys() - {*method.solve_settings, "missing", "sample", "scale"}
     if method.has(Trait.SEEDLESS):
         shaping.discard("random_state")
     coordinates = {name: each.values for name, each in schema.coordinates.items()}
     scale = context.scale if context.encoder or state.settings.scale != "auto" else None
     return {
         "methods": state.method,
-        "columns": digest(
-            schema.columns, schema.layout.row_shape, coordinates, state.missing_columns
-        ),
+        "columns": digest(schema.layout.row_shape, state.missing_columns),
+        "column names": schema.columns and digest(schema.columns),
+        "coordinates": digest(coordinates) if coordinates else None,
         "encoders": digest(
             context.encoder, context.frozen, state.reducer and state.reducer.solution
         ),
+        "preprocessing": digest([(step.kind, step) for step in state.steps]),
         "settings": digest(scale, {name: getattr(state.settings, name) for name in shaping}),
     }
 
@@ -88,7 +89,7 @@ def merge(named: Iterable[tuple[str, FitState]]) -> FitState:
         check_additive(state)
         total, state = _with_weights_of(total, state), _with_weights_of(state, total)
         own, other = _shared(total), _shared(state)
-        if differing := [key for key in own if own[key] != other[key]]:
+        if differing := [key for key in own if own[key] and other[key] and own[key] != other[key]]:
             raise StreamelmError(
                 f"{name} and {first_name} have different {differing[0]}; fit the shards with "
                 f"`--encoder-from {first_name}`."

@@ -13,8 +13,10 @@ from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.sums import Sums, add
 from streamelm.errors import StreamelmError
-from streamelm.jobs.prepare import completed
+from streamelm.jobs.prepare import imputed, screened
+from streamelm.methods.base import Method
 from streamelm.model.state import FitState
+from streamelm.preprocess.pipeline import learn, parse, replayed
 
 _PARTLY_MISSING = (
     "{name} has a value at {place}, where other rows have NaN; use `--missing mean` or "
@@ -45,19 +47,32 @@ class SurveyStep:
         return sums
 
 
+def _survey(data: Dataset, engine: Engine) -> PresentValues:
+    cost = Cost.of_reading(data, sums_bytes=16 * data.n_features)
+    return engine.sum(SurveyStep(), data, cost, label="Surveying")
+
+
 def fit_with_gaps(
-    fit: Callable[[Dataset], FitState], data: Dataset, engine: Engine, missing: str, seed: int
+    fit: Callable[[Dataset], FitState], method: Method, data: Dataset, engine: Engine
 ) -> FitState:
     """Complete data pays nothing for this, and filling in means costs one more pass."""
+    missing, recipes = method.settings.missing, parse(method.settings.preprocess)
 
     def without(
         columns: np.ndarray, means: np.ndarray | None = None, unexpected: str | None = None
     ) -> FitState:
         if len(columns) == data.n_features:
             raise StreamelmError(f"{data.name} holds nothing but NaN.")
-        return fit(completed(data, missing, columns, means, unexpected)).replace(
-            missing_columns=columns
-        )
+        rows = screened(data, missing, columns, unexpected)
+        kept = np.delete(np.arange(data.n_features), columns)
+        steps = learn(recipes, rows, kept, engine, centres=method.centres)
+        rows = replayed(steps, rows)
+        if missing == "mean" and means is not None:
+            if steps:
+                present = _survey(rows, engine)
+                means = present.totals / present.counts
+            rows = imputed(rows, means)
+        return fit(rows).replace(missing_columns=columns, steps=steps)
 
     none = np.empty(0, np.int64)
     if data.format.dtype.kind != "f" or (data.format.is_sparse and missing != "mean"):
@@ -65,7 +80,9 @@ def fit_with_gaps(
     cost = Cost.of_reading(data, sums_bytes=16 * data.n_features)
 
     def missing_in_sample() -> np.ndarray:
-        return np.flatnonzero(np.isnan(engine.sample(data, cost, seed).values).all(0))
+        return np.flatnonzero(
+            np.isnan(engine.sample(data, cost, method.settings.random_state).values).all(0)
+        )
 
     if missing == "error":
         try:
@@ -77,6 +94,6 @@ def fit_with_gaps(
     if missing == "drop" and len(columns := missing_in_sample()) < data.n_features:
         with suppress(ColumnNotMissingError):
             return without(columns, unexpected=_PARTLY_MISSING)
-    present = engine.sum(SurveyStep(), data, cost, label="Surveying")
+    present = _survey(data, engine)
     is_kept = present.counts > 0
     return without(np.flatnonzero(~is_kept), present.totals[is_kept] / present.counts[is_kept])

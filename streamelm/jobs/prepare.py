@@ -16,12 +16,14 @@ from streamelm.data.steps import (
     Step,
     TakeColumns,
 )
+from streamelm.engine.tasks import MapStep
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.matrices import stored_values
 from streamelm.methods.base import Method
-from streamelm.methods.chains import Project
+from streamelm.methods.chains import Project, UnitLength
 from streamelm.methods.registry import Trait, method_of
 from streamelm.model.state import FitState, Model
+from streamelm.preprocess.pipeline import replayed
 
 _NEW_VALUES = (
     "{name} has a value at {place}, but that column was always missing when the model was fitted, "
@@ -43,11 +45,17 @@ def _absent_labels(data: Dataset) -> Runs:
         return NO_ROWS
     source, start = data.labels.source, 0
     fill = source.read(int(absent.starts[0]), int(absent.starts[0]) + 1)
+    n_filled = n_runs = 0
     for slab in source.stream_all():
         is_stored = ~absent.holds(np.arange(start, start := start + slab.shape[0]))
-        if (np.asarray(slab) == fill).all(1)[is_stored].any():
-            return NO_ROWS
-    return absent
+        stored = np.asarray(slab)[is_stored]
+        if (stored % 1 > 0).any():  # measured targets fill no chunk with one value
+            return absent
+        runs = Runs.where((stored == fill).all(1))
+        n_filled, n_runs = n_filled + len(runs), n_runs + len(runs.starts)
+    # In shuffled labels the runs of that value are many, and far shorter than what is absent.
+    is_shuffled = n_runs >= 10 and (absent.stops - absent.starts).max() > 25 * n_filled / n_runs
+    return absent if is_shuffled or not n_filled else NO_ROWS
 
 
 def checked_absence(data: Dataset) -> tuple[Absence, str | None]:
@@ -111,14 +119,10 @@ def with_checks(method: Method, data: Dataset) -> Dataset:
     return data.with_steps(CheckNonnegative()) if is_checked else data
 
 
-def completed(
-    data: Dataset,
-    missing: str,
-    missing_columns: np.ndarray,
-    means: np.ndarray | None,
-    unexpected: str | None = None,
+def screened(
+    data: Dataset, missing: str, missing_columns: np.ndarray, unexpected: str | None = None
 ) -> Dataset:
-    """Without its always-missing columns, and with its other gaps dealt with as `missing` says.
+    """Without its always-missing columns, and with no other gaps unless they are to be filled in.
 
     `unexpected` is the error for a value in one of those columns; without it, they are not looked at.
     """
@@ -128,10 +132,13 @@ def completed(
             steps.append(CheckMissing(missing_columns, unexpected))
         steps.append(TakeColumns(np.delete(np.arange(data.n_features), missing_columns)))
     if data.format.dtype.kind == "f":
-        if missing == "mean" and means is not None:
-            steps.append(Impute(means))
-        steps.append(CheckFinite(drops=missing == "drop"))
+        steps.append(CheckFinite(drops=missing == "drop", allows_nan=missing == "mean"))
     return data.with_steps(*steps)
+
+
+def imputed(data: Dataset, means: np.ndarray) -> Dataset:
+    """After the preprocessing, so that a gap becomes an ordinary anomaly and not a yearly mean."""
+    return data.with_steps(Impute(means)) if data.source.format.dtype.kind == "f" else data
 
 
 def as_model_sees(
@@ -141,9 +148,10 @@ def as_model_sees(
     missing = missing or state.settings.missing
     if state.reducer:
         return reduced_by(state.reducer, data, missing)
-    data = completed(
-        data, missing, state.missing_columns, state.moments.mean, _NEW_VALUES if adds_rows else None
-    )
+    data = screened(data, missing, state.missing_columns, _NEW_VALUES if adds_rows else None)
+    data = replayed(state.steps, data)
+    if missing == "mean":
+        data = imputed(data, state.moments.mean)
     return with_checks(method_of(state), data)
 
 
@@ -155,4 +163,10 @@ def reduced_by(reducer: Model, data: Dataset, missing: str) -> Dataset:
             f"{method.name} predicts and does not reduce, so it cannot be the reducer."
         )
     rows = as_model_sees(data, reducer, None if missing == "error" else missing)
-    return Project.after(rows, method.transform(reducer))
+    return Project.after(rows, encoding(reducer))
+
+
+def encoding(model: Model) -> MapStep:
+    """From rows as the model sees them to the codes that the user gets."""
+    step = method_of(model).transform(model)
+    return UnitLength(step) if model.normalizes else step

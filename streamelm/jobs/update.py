@@ -1,5 +1,6 @@
 """Add to a fit the rows of a dataset that it does not hold yet."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from streamelm.backends.base import Backend
 from streamelm.data.dataset import Dataset
-from streamelm.data.inputs import Input
 from streamelm.data.runs import NO_ROWS, Runs
 from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine
@@ -30,45 +30,59 @@ class _OnlyRead:
             pass
 
 
-def _holding_now(rows: Input, selection: Runs, engine: Engine) -> Holding:
-    """These rows of an input as they are now, which takes reading them."""
-    data = Dataset.of([replace(rows, selection=selection, labels=None)])
+def _holding_now(data: Dataset, selection: Runs, engine: Engine) -> Holding:
+    """These rows of the file of a dataset's one input as they are now, which takes reading them."""
+    (rows,) = data.inputs
+    if selection - rows.rows:  # some have no labels here
+        data = Dataset.of([replace(rows, selection=selection, labels=None)])
+    else:
+        data = data.take(rows.rows.positions_of(selection))
     hashes = engine.run_pass(
         _OnlyRead(), data, Cost.of_reading(data), label="Checking", is_hashed=True
     ).hashes
     assert hashes
-    return holdings_of(data, hashes)[0]
+    return replace(holdings_of(data, hashes)[0], fingerprint=None)
 
 
-def _is_held(rows: Input, held: Holding, engine: Engine) -> bool:
+def _is_held(data: Dataset, held: Holding, engine: Engine) -> bool:
     """Whether the rows that the model holds of some input are in this one, and still the same."""
+    (rows,) = data.inputs
     is_same_place = held.place == place_of(rows)
     if is_same_place and held.fingerprint and held.fingerprint == rows.fingerprint():
         return True
     if not (common := held.rows & Runs.of(range(rows.source.n_rows))):
         return False
-    now = _holding_now(rows, common, engine)
+    now = _holding_now(data, common, engine)
+    values_differ, labels_differ = now.differences(held) or (None, False)
+    if labels_differ and not values_differ and not is_same_place:
+        return False  # the same rows with other targets
     is_shorter = len(common) < len(held.rows)
-    if not now.shares_rows_with(replace(held, fingerprint=None)):
+    is_intact = set(now.segments[: -1 if is_shorter else None]) <= set(held.segments)
+    if is_intact and not values_differ and not labels_differ:
+        return now.shares_rows_with(held)
+    if not (now.shares_rows_with(held) or (is_same_place and now.resembles(held))):
         return False
-    if set(now.segments[: -1 if is_shorter else None]) <= set(held.segments):
-        return True
     raise StreamelmError(
-        f"Most rows of {rows.name} are in the model already, but some have changed since, and "
+        f"Rows of {rows.name} are in the model already, but some have changed or moved since, and "
         "their old values cannot be taken out; fit anew."
     )
 
 
 def _held_by_format_1(state: FitState, data: Dataset, engine: Engine) -> Runs:
-    """Such a model knows only the moments of its rows, which its first input's first rows may have."""
-    for held in state.holdings:
-        if held.moments and held.stop <= data.n_rows and place_of(data.inputs[0]):
-            first = as_model_sees(data.take(Runs.of(range(held.stop))).without_labels(), state)
-            sums = engine.sum(
-                MomentsStep(state.standardizer), first, moments_cost(first), label="Checking"
-            )
+    """Such a model knows only the moments of all its rows, which a run of these inputs may have."""
+    edges = data.starts.tolist()
+    for held, (rows, start) in itertools.product(
+        state.holdings, zip(data.inputs, edges, strict=False)
+    ):
+        stop = start + held.stop
+        is_likely = stop <= data.n_rows and (start == 0 or stop in edges)
+        if held.moments and is_likely and place_of(rows):
+            run = Runs.of(range(start, stop))
+            seen = as_model_sees(data.take(run).without_labels(), state)
+            step = MomentsStep(state.standardizer)
+            sums = engine.sum(step, seen, moments_cost(seen), label="Checking")
             if sums.columns.moments().matches(held.moments):
-                return Runs.of(range(held.stop))
+                return run
     return NO_ROWS
 
 
@@ -76,22 +90,23 @@ def _find_held(state: FitState, data: Dataset, engine: Engine) -> list[list[int]
     """For each input, the numbers of the model's holdings that are of it. Objects count as new."""
     index = HoldingIndex(state.holdings)
     found: list[list[int]] = []
-    for rows in data.inputs:
+    for rows, start in zip(data.inputs, data.starts.tolist(), strict=False):
+        alone = data.take(Runs.of(range(start, start + rows.n_rows)))
         candidates = []
         if place := place_of(rows):
             known = Holding(name=rows.name, place=place)
             candidates = [
-                i for i in index.candidates(known) if _is_held(rows, state.holdings[i], engine)
+                i for i in index.candidates(known) if _is_held(alone, state.holdings[i], engine)
             ]
             if not candidates:  # it may be a copy, or have been moved
                 first_row = hash_rows(replace(rows, selection=None).read(0, 1))
-                line = hashes_of(np.zeros(1), np.zeros(1), first_row).table[0, 1:]
+                line = hashes_of(np.zeros(1), np.zeros(1), first_row)[0, 1:]
                 alike = index.candidates(Holding(name=rows.name, segments=(tuple(line.tolist()),)))
                 candidates = [
                     i
                     for i in alike
                     if state.holdings[i].place != place
-                    and _is_held(rows, state.holdings[i], engine)
+                    and _is_held(alone, state.holdings[i], engine)
                 ]
         found.append(candidates)
     return found

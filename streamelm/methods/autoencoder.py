@@ -21,7 +21,7 @@ from streamelm.methods.registry import make_method
 from streamelm.model.layers import HiddenLayer, Layer
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import ACTIVATIONS, OPTIONS, Option
-from streamelm.settings import MethodSettings
+from streamelm.settings import ReducerSettings
 from streamelm.stats.moments import ColumnSums, Moments
 from streamelm.stats.products import CrossProducts, Statistics
 
@@ -30,9 +30,11 @@ CUTOFF, CUTOFF_IN_DOUBLE = 3e-7, 1e-13
 RANK_TOLERANCE = 1e-6  # of a column's mean variance
 SHARED_COLUMNS = 4096  # up to which a comparison makes the linear form from PCA's XᵀX
 
+_AS_FOR_PCA = ("scale", "missing", "preprocess", "sample")
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AutoencoderSettings(MethodSettings):
+class AutoencoderSettings(ReducerSettings):
     activation: str = "sigmoid"
     C: float | None = None
     orthonormal: bool = False
@@ -195,7 +197,7 @@ class OrthogonalAutoencoder(Method):
             or data.format.is_sparse
         ):
             return None
-        pca = make_method("pca", {"scale": settings.scale, "missing": settings.missing})
+        pca = make_method("pca", {name: getattr(settings, name) for name in _AS_FOR_PCA})
         return pca.shared_fit(data, largest)
 
     def from_shared(self, state: FitState) -> FitState | None:

@@ -101,6 +101,12 @@ class Method(ABC):
     def has(self, trait: Trait) -> bool:
         return trait in METHODS[self.name].traits
 
+    @property
+    def centres(self) -> bool:
+        """Whether it takes each column's mean off."""
+        scale = self.auto_scale if self.settings.scale == "auto" else self.settings.scale
+        return scale not in ("none", "minmax")
+
     def with_settings(self, **changes: Any) -> Self:
         return type(self)(self.name, replace(self.settings, **changes))
 

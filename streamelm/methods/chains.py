@@ -16,7 +16,7 @@ from streamelm.data.source import RowFormat
 from streamelm.data.steps import ValueStep
 from streamelm.engine.plan import Cost, is_small
 from streamelm.engine.tasks import MapStep
-from streamelm.matrices import Matrix
+from streamelm.matrices import Matrix, with_unit_rows
 from streamelm.model.layers import ACTIVATIONS, Layer, Stage
 from streamelm.model.state import Model
 
@@ -81,12 +81,31 @@ class Chain:
 
 
 @dataclass(frozen=True, eq=False)
+class UnitLength:
+    """Another map step, whose rows then get the length 1. A row of zeros stays so."""
+
+    step: MapStep
+
+    @property
+    def width(self) -> int:
+        return self.step.width
+
+    def cost(self, rows: RowFormat) -> Cost:
+        return self.step.cost(rows)
+
+    def bind(self, backend: Backend) -> Callable[[Matrix], np.ndarray]:
+        apply = self.step.bind(backend)
+        return lambda values: with_unit_rows(apply(values))
+
+
+@dataclass(frozen=True, eq=False)
 class Project(ValueStep):
     """A dataset's step that reduces its rows as they are read, so nothing is written in between."""
 
     step: MapStep
     choice: BackendChoice
     held_bytes: int
+    needs_blocks = True
 
     @classmethod
     def after(cls, data: Dataset, step: MapStep) -> Dataset:

@@ -1,7 +1,7 @@
 """Class labels: which there are, how a block's become columns, and how two fits' are joined."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from streamelm.data.dataset import Dataset
 from streamelm.data.inputs import Labels
+from streamelm.data.labels import from_values, values_of
 from streamelm.data.source import Source
 from streamelm.errors import StreamelmError
 from streamelm.model.state import FitState
@@ -99,6 +100,22 @@ def check_several(classes: np.ndarray) -> None:
 def check_alike(first: np.ndarray, second: np.ndarray) -> None:
     if (first.dtype.kind == "U") != (second.dtype.kind == "U"):
         raise StreamelmError("Some of the labels are text and others numbers; make them alike.")
+
+
+def with_labels_like(data: Dataset, classes: np.ndarray | None) -> Dataset:
+    """A file with only the labels 10 and 11 reads as numbers, and one that also has 01 as text."""
+    if classes is None or data.labels is None:
+        return data
+    labels, own = data.labels, classes_of(data)
+    is_text, wants_text = (names.dtype.kind == "U" for names in (own.names, classes))
+    texts = (own.names if is_text else classes).tolist()
+    if is_text == wants_text or not all(map(str.isdecimal, texts)):
+        return data
+    values = values_of(labels).ravel().astype(np.int64)
+    if is_text and len(np.unique(values)) < len(texts):  # 007 and 7 would merge
+        return data
+    found = from_values(values.astype(str) if wants_text else values, labels.source.name)
+    return replace(data, labels=found)
 
 
 def with_classes_of(state: FitState, other: FitState) -> FitState:

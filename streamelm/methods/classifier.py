@@ -14,7 +14,7 @@ from streamelm.methods.base import Passes, Sample
 from streamelm.methods.classes import classes_of
 from streamelm.methods.networks import NetworkStep
 from streamelm.methods.regressor import BIAS_SPREAD, Prediction, Regressor, RegressorSettings
-from streamelm.methods.srp import SRPSettings, srp_layer, srp_like
+from streamelm.methods.srp import SubsetSettings, srp_layer, srp_like
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import RADIAL_ACTIVATIONS
 from streamelm.stats.products import CrossProducts, HiddenRows
@@ -26,7 +26,7 @@ class ClassifierSettings(RegressorSettings):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PCELMSettings(ClassifierSettings, SRPSettings):
+class PCELMSettings(ClassifierSettings, SubsetSettings):
     pass
 
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamelm.backends.base import Backend
 from streamelm.backends.standardizer import Affine
 from streamelm.backends.threads import in_threads
 from streamelm.data.dataset import Dataset
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import read_blocks
 from streamelm.engine.sampling import stack_batches
-from streamelm.matrices import Matrix, add_outer
+from streamelm.matrices import Matrix, add_outer, with_unit_rows
 from streamelm.methods.autoencoder import AutoencoderStep
 from streamelm.methods.base import Passes
 from streamelm.model.layers import HiddenLayer, Stage
@@ -34,11 +35,16 @@ def spare_width(wanted: int, most: int) -> int:
     return min(most, wanted + max(12, wanted // 4))
 
 
+def sketch_width(wanted: int, data: Dataset) -> int:
+    """Beside the reading of dense rows, a few dozen vectors cost little, and they save passes."""
+    return spare_width(wanted if data.format.is_sparse else max(wanted, 36), data.n_features)
+
+
 def sketch_cost(data: Dataset, count: int, itemsize: int = 4) -> Cost:
     cells = count * data.n_features
     return Cost(
         flops_per_row=4 * count * data.format.cells,
-        cells_per_row=data.format.cells + count,
+        cells_per_row=(1 if data.format.is_sparse else 2) * data.format.cells + count,  # and a copy
         sums_bytes=8 * (count + 48) * data.n_features,
         task_bytes=itemsize * cells,
         shared_bytes=7 * itemsize * cells,
@@ -149,12 +155,17 @@ class Covariance:
         return Eigenpairs(found.values, vectors.T)
 
     def by_sketches(
-        self, passes: Passes, wanted: int, rng: np.random.Generator, dtype: type[np.floating]
+        self,
+        passes: Passes,
+        sample: Matrix,
+        wanted: int,
+        rng: np.random.Generator,
+        dtype: type[np.floating],
     ) -> "Eigenpairs | None":
         """Each product with the covariance is one pass of a linear auto-encoder."""
         from streamelm.linalg.lobpcg import lobpcg
 
-        count = spare_width(wanted, self.state.n_features)
+        count = sketch_width(wanted, passes.data)
         cost = sketch_cost(passes.data, count, np.dtype(dtype).itemsize)
         precision = "double" if dtype == np.float64 else "single"
         origin = self.state.sums.columns.standardizer
@@ -175,4 +186,16 @@ class Covariance:
         # Columns start with a weight by their spread, which is much of the way for sparse counts.
         spread = np.sqrt(self.diagonal) + 1e-2 * np.sqrt(self.diagonal.mean() or 1)
         start = rng.standard_normal((count, self.state.n_features), dtype) * spread.astype(dtype)
+        if isinstance(sample, np.ndarray) and len(sample) >= 2 * count:
+            start = self._start_from(sample, start)
+        del sample
         return lobpcg(multiply, start, wanted, tolerance=TOLERANCE, max_rounds=MOST_ROUNDS)
+
+    def _start_from(self, sample: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The sample's leading directions, with a little noise for those that it lacks."""
+        origin = self.state.sums.columns.standardizer
+        rows = Backend(noise.dtype).block(sample, origin).values
+        rows *= self.stretch.astype(rows.dtype)
+        _, vectors = np.linalg.eigh((rows @ rows.T).astype(float))
+        start = vectors[:, -len(noise) :].T.astype(rows.dtype) @ rows
+        return with_unit_rows(start) + 0.01 * with_unit_rows(noise)

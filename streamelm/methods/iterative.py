@@ -13,13 +13,13 @@ from streamelm.matrices import Matrix
 from streamelm.methods.base import Method, Passes, Sample
 from streamelm.methods.metrics import error_metrics
 from streamelm.model.state import FitState, Solution
-from streamelm.settings import MethodSettings
+from streamelm.settings import ReducerSettings
 
 PATIENCE = 3  # passes over which the loss must fall
 
 
 @dataclass(eq=False, repr=False)
-class IterativeSettings(MethodSettings):
+class IterativeSettings(ReducerSettings):
     n_components: int | None = None  # None: 100, or as many as the data has
     _: KW_ONLY
     tol: float = 2e-4

@@ -9,27 +9,29 @@ from streamelm.backends.base import Backend
 from streamelm.backends.standardizer import Standardizer
 from streamelm.data.dataset import Dataset
 from streamelm.data.steps import Batch
-from streamelm.engine.plan import Cost
+from streamelm.engine.plan import Cost, row_seconds
 from streamelm.engine.sums import add
 from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.methods.base import Method, MomentsStep, Passes, Sample
-from streamelm.methods.covariance import FEW_ROWS, Covariance, sketch_cost, spare_width
+from streamelm.methods.covariance import FEW_ROWS, Covariance, sketch_cost, sketch_width
 from streamelm.methods.metrics import training_metrics
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import OPTIONS, Option
-from streamelm.settings import MethodSettings
+from streamelm.settings import ReducerSettings
 from streamelm.stats.diagnostics import has_weak_directions
 from streamelm.stats.moments import ColumnSums
 from streamelm.stats.products import CrossProducts, Statistics
 
-ALWAYS_GRAM = 4096  # columns; above it, sparse data and few rows go faster by the sketch
+ALWAYS_GRAM = 4096  # columns; above it, the solver goes by the predicted time
+USUAL_PASSES = 10  # of the iterated solver
+EIGEN_SECONDS = 1e-11  # times d³, for the leading eigenvectors of XᵀX on one core
 SMALL_VARIANCE = 1e-6  # of the total: single precision cannot resolve less
 NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12
 
 
 @dataclass(eq=False, repr=False)
-class PCASettings(MethodSettings):
+class PCASettings(ReducerSettings):
     n_components: int | float | None = None  # None: 100, or as many as the data has
     _: KW_ONLY
     whiten: bool = False
@@ -83,14 +85,21 @@ class PCA(Method):
             flops_per_row=width**2,
             cells_per_row=width,
             sums_bytes=8 * (width + 48) ** 2,
+            task_bytes=8 * width**2 if data.format.is_sparse else 0,
             solve_bytes=8 * width * (2 * width + 4 * count),
         )
 
     def select_solver(self, data: Dataset, fits: Callable[[Cost], bool]) -> Method:
-        is_worth_it = data.n_features <= ALWAYS_GRAM or not (
-            data.format.is_sparse or data.n_rows <= FEW_ROWS
-        )
-        return self if is_worth_it and fits(self.cost(data)) else WidePCA(self.name, self.settings)
+        wide, cost = WidePCA(self.name, self.settings), self.cost(data)
+        if data.n_features <= ALWAYS_GRAM:
+            return self if fits(cost) else wide
+        if data.format.is_sparse or data.n_rows <= FEW_ROWS:
+            return wide
+        solve_seconds = EIGEN_SECONDS * data.n_features**3
+        gram_seconds = data.n_rows * row_seconds(data, cost) + solve_seconds
+        wide_seconds = USUAL_PASSES * data.n_rows * row_seconds(data, wide.cost(data))
+        # XᵀX is worth some time, since rows can be added to it.
+        return self if gram_seconds < 1.5 * wide_seconds and fits(cost) else wide
 
     def step(
         self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
@@ -210,7 +219,7 @@ class WidePCA(PCA):
         return min(100, count) if self._fraction else count
 
     def cost(self, data: Dataset) -> Cost:
-        return sketch_cost(data, spare_width(self._first_wanted(data), data.n_features))
+        return sketch_cost(data, sketch_width(self._first_wanted(data), data))
 
     def least_passes(self, data: Dataset) -> int:
         return 2
@@ -234,7 +243,11 @@ class WidePCA(PCA):
                 is_double = True
             else:
                 found = covariance.by_sketches(
-                    passes, wanted, rng, np.float64 if is_double else np.float32
+                    passes,
+                    passes.sample(self).values,
+                    wanted,
+                    rng,
+                    np.float64 if is_double else np.float32,
                 )
             if not is_double and (
                 found is None or found.values[-1] < SMALL_VARIANCE * covariance.total

@@ -12,11 +12,11 @@ from streamelm.methods.base import Method, Sample, check_orthonormal, moments_co
 from streamelm.methods.chains import Chain
 from streamelm.model.layers import Layer
 from streamelm.model.state import FitState, Model, Solution
-from streamelm.settings import MethodSettings
+from streamelm.settings import ReducerSettings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ProjectionSettings(MethodSettings):
+class ProjectionSettings(ReducerSettings):
     density: float | str = 1 / 3
     orthonormal: bool = False
 

@@ -19,7 +19,7 @@ from streamelm.methods.classes import Classes, check_several, classes_of
 from streamelm.methods.registry import make_method
 from streamelm.model.layers import Layer
 from streamelm.model.state import FitContext, FitState, Solution
-from streamelm.settings import MethodSettings, setting_names
+from streamelm.settings import MethodSettings, ReducerSettings, setting_names
 from streamelm.stats.moments import ColumnSums
 from streamelm.stats.products import ClassScatter, Statistics
 
@@ -27,9 +27,14 @@ ETA = 0.1  # unless η is given, it is this fraction of a column's mean within-c
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SRPSettings(MethodSettings):
+class SubsetSettings(MethodSettings):
     eta: float | None = None
     subset_size: int | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SRPSettings(SubsetSettings, ReducerSettings):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,10 +192,10 @@ class SRP(Method):
         )
 
 
-def srp_like(settings: SRPSettings, **changes: Any) -> Method:
+def srp_like(settings: SubsetSettings, **changes: Any) -> Method:
     """SRP itself, with the settings of a method that is built on it."""
     return make_method(
-        "srp", {name: getattr(settings, name) for name in setting_names(SRPSettings)} | changes
+        "srp", {name: getattr(settings, name) for name in setting_names(SubsetSettings)} | changes
     )
 
 

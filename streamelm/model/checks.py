@@ -49,7 +49,11 @@ def check_model(model: Model) -> None:
         if any(wanted not in (None, size) for size, wanted in sizes):
             raise ValueError(f"the shape of {name} does not agree with the rest")
     arrays: dict[str, Any] = {}
-    to_json({"": model.solution, "context": model.context, "sums": model.sums}, "", arrays)
+    to_json(
+        {"": model.solution, "context": model.context, "steps": model.steps, "sums": model.sums},
+        "",
+        arrays,
+    )
     for key, array in arrays.items():
         is_checked = isinstance(array, np.ndarray) and key != "variances"  # which may overflow
         if is_checked and not is_finite(array):

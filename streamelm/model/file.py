@@ -91,7 +91,7 @@ def _model(
         if only_to_apply:
             header |= {"sums": header["sums"] | {"products": None}, "holdings": []}
         names = {"solution", *(field.name for field in fields(FitState))} - {*_PLAIN}
-        parts = {name: from_json(header[name], archive) for name in names}
+        parts = {name: from_json(header[name], archive) for name in names & header.keys()}
     model = Model(method=header["method"], settings=settings, reducer=reducer, **parts)
     check_model(model)
     return model

@@ -115,13 +115,12 @@ def migrated(
         Holding(name="an input of format 1", place=part, fingerprint=part)
         for part in header["parts"]
     ]
-    holdings.append(
-        Holding(
-            name="its first input",
-            stop=int(np.prod(header["layout"]["sample_shape"])),
-            moments=columns.moments(),
-        )
-    )
+    # The first input had this many rows, unless some were dropped or others were added later.
+    counts = {int(np.prod(header["layout"]["sample_shape"])), columns.n_rows}
+    holdings += [
+        Holding(name="its inputs", stop=count, moments=columns.moments())
+        for count in sorted(counts)
+    ]
     return {
         "schema": schema,
         "context": FitContext(

@@ -45,6 +45,8 @@ class Holding(Record, kind="holding"):
     stop: int = 0
     gaps: Runs | None = None
     segments: tuple[tuple[int, ...], ...] = ()
+    stored_as: str = ""  # the format of the rows whose checksums these are
+    checksums: tuple[int, ...] = ()  # of the values, and of the labels
     moments: Moments | None = None  # all that a model of format 1 knows of its rows
 
     @property
@@ -61,8 +63,27 @@ class Holding(Record, kind="holding"):
         lines = np.array([(0, *line) for line in self.segments + more.segments], np.uint64).reshape(
             -1, 6
         )
-        segments = tuple(map(tuple, RowHashes.of(lines).table[:, 1:].tolist()))
-        return replace(more, segments=segments).with_rows(self.rows | more.rows)
+        segments = tuple(map(tuple, RowHashes.joined(lines)[:, 1:].tolist()))
+        pairs = zip(self.checksums, more.checksums, strict=False)
+        checksums = tuple(sum(pair) % 2**64 for pair in pairs if self.stored_as == more.stored_as)
+        return replace(more, segments=segments, checksums=checksums).with_rows(
+            self.rows | more.rows
+        )
+
+    def differences(self, other: "Holding") -> tuple[bool, bool] | None:
+        """Whether their values differ, and their labels; None unless they are of the same rows."""
+        is_alike = self.stored_as == other.stored_as and self.checksums and other.checksums
+        if not is_alike or self.rows - other.rows or other.rows - self.rows:
+            return None
+        (values, labels), (other_values, other_labels) = self.checksums, other.checksums
+        return values != other_values, bool(labels and other_labels and labels != other_labels)
+
+    def resembles(self, other: "Holding") -> bool:
+        """Whether some different rows are in both, at about the same places."""
+        own, others = (
+            {end for line in each.segments for end in line[3:]} for each in (self, other)
+        )
+        return len(own & others) >= 3
 
     def common_segments(self, other: "Holding") -> list[Segment]:
         return [Segment(*line) for line in set(self.segments) & set(other.segments)]
@@ -75,6 +96,10 @@ class Holding(Record, kind="holding"):
         is_same_place = bool(self.place) and self.place == other.place
         if is_same_place and self.fingerprint and self.fingerprint == other.fingerprint:
             return not self.segments or bool(self.rows & other.rows)
+        if (differences := self.differences(other)) and not differences[0]:
+            return is_same_place or not differences[1]
+        if differences and not self.resembles(other):
+            return False
         common = self.common_segments(other)
         smaller = min(sum(line[1] for line in each.segments) for each in (self, other))
         if not common or 2 * sum(segment.n_rows for segment in common) < smaller:
@@ -84,6 +109,7 @@ class Holding(Record, kind="holding"):
 
 def holdings_of(data: Dataset, hashes: RowHashes) -> tuple[Holding, ...]:
     segments: list[list[tuple[int, ...]]] = [[] for _ in data.inputs]
+    rows = data.source.format
     for number, *line in hashes.table.tolist():
         segments[number].append(tuple(line))
     return tuple(
@@ -92,8 +118,12 @@ def holdings_of(data: Dataset, hashes: RowHashes) -> tuple[Holding, ...]:
             place=place_of(each),
             fingerprint=each.fingerprint(),
             segments=tuple(own),
+            stored_as=f"{rows.dtype}{' sparse' if rows.is_sparse else ''}",
+            checksums=tuple(checksums),
         ).with_rows(each.rows)
-        for each, own in zip(data.inputs, segments, strict=True)
+        for each, own, checksums in zip(
+            data.inputs, segments, hashes.checksums.tolist(), strict=True
+        )
     )
 
 

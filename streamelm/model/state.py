@@ -11,10 +11,12 @@ from streamelm.backends.standardizer import Standardizer
 from streamelm.data.locations import Location
 from streamelm.data.schema import Schema
 from streamelm.engine.sums import Sums
-from streamelm.errors import for_python
+from streamelm.errors import StreamelmError, for_python
 from streamelm.matrices import Matrix
 from streamelm.model.holdings import Holding, place_at
 from streamelm.model.layers import Layer
+from streamelm.preprocess.base import Fitted
+from streamelm.preprocess.pipeline import kept_by
 from streamelm.records import Record
 from streamelm.settings import MethodSettings
 from streamelm.stats.moments import Moments, Scaling
@@ -64,6 +66,7 @@ class FitState:
     context: FitContext
     sums: Statistics
     missing_columns: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    steps: tuple[Fitted, ...] = ()  # of `preprocess`, for the columns that are not missing
     holdings: tuple[Holding, ...] = ()
     classes: np.ndarray | None = None  # sorted
     is_double: bool = False  # whether the rows needed double precision, or it was asked for
@@ -88,8 +91,10 @@ class FitState:
         assert isinstance(self.sums.products, kind)
         return self.sums.products
 
-    def was_fitted_on(self, location: Location) -> bool:
-        return place_at(location, self.schema.array) in {holding.place for holding in self.holdings}
+    def check_not_fitted_on(self, location: Location) -> None:
+        """Before the model is written there."""
+        if place_at(location, self.schema.array) in {holding.place for holding in self.holdings}:
+            raise StreamelmError(f"{location} is an input of this model; choose another path.")
 
     @property
     def n_rows(self) -> int:
@@ -104,7 +109,7 @@ class FitState:
     def kept_columns(self) -> np.ndarray:
         """The numbers of the input's columns that the method sees."""
         n_features = self.n_features if self.reducer else self.schema.n_features
-        return np.delete(np.arange(n_features), self.missing_columns)
+        return kept_by(self.steps, np.delete(np.arange(n_features), self.missing_columns))
 
     @cached_property
     def moments(self) -> Moments:
@@ -143,6 +148,18 @@ class Model(FitState):
     def n_components(self) -> int:
         return self.solution.metrics.get("L") or self.settings.n_components
 
+    @property
+    def normalizes(self) -> bool:
+        """Whether each row of codes gets the length 1."""
+        return getattr(self.settings, "normalize", False)
+
+    def _column_names(self) -> list[str]:
+        """Less those that a step leaves out."""
+        names = self.schema.feature_names
+        if names and any(step.selects is not None for step in self.steps):
+            return [names[i] for i in self.kept_columns]
+        return list(self.schema.columns or ())
+
     def summary(self, spell: Callable[[str], str] = for_python) -> dict[str, Any]:
         """Plain values, under the names that the command line uses."""
         settings = dict(vars(self.settings))
@@ -152,7 +169,7 @@ class Model(FitState):
             "rows": self.n_rows,
             "features": self.n_features,
             "row_shape": [self.n_features] if self.reducer else list(self.schema.layout.row_shape),
-            "columns": list(self.schema.columns or ()),
+            "columns": self._column_names(),
             "always_missing": len(self.missing_columns),
             "L": self.n_components,
             "seed": settings.pop("random_state"),

@@ -18,7 +18,7 @@ from streamelm.model.state import FitState, Model
 from streamelm.options import OPTIONS
 from streamelm.quality import scoring
 from streamelm.quality.metrics import reducer_metrics
-from streamelm.quality.neighbours import SampledRows
+from streamelm.quality.neighbours import SampledRows, metric_for
 from streamelm.quality.report import Report
 from streamelm.records import digest
 
@@ -31,6 +31,7 @@ class Trials:
     sizes: Sequence[int] | None
     seeds: int
     nodes: int
+    metric: str | None
     given: Mapping[str, Any]
 
     def method(self, name: str, size: int, trial: int = 0, **changes: Any) -> Method:
@@ -112,7 +113,9 @@ def compare(
     data = without_absent_rows(data, missing)[0]
     test = test and without_absent_rows(test, missing)[0]
     # All are fitted and measured on one scale, or their errors would not compare.
-    moments = FitJob.of("rp", {"n_components": 1, "missing": missing}).run(data, engine).moments
+    shared = {key: trials.given[key] for key in trials.given.keys() & {"missing", "preprocess"}}
+    moments = FitJob.of("rp", shared | {"n_components": 1}).run(data, engine).moments
+    metric = metric_for(trials.metric, normalizes=trials.given.get("normalize", False))
     scale = resolved_scale(trials.given.get("scale", "auto"), moments, is_grid=data.schema.is_grid)
     unsigned_scale = "minmax" if scale == "minmax" or moments.low.min() < 0 else "none"
 
@@ -133,7 +136,7 @@ def compare(
                 sample = sample or SampledRows(model, measured, engine, trials.seed)
                 metrics = {
                     "seconds": seconds,
-                    **reducer_metrics(model, measured, sample, engine, scale),
+                    **reducer_metrics(model, measured, sample, engine, scale, metric),
                 }
             if data.labels:
                 metrics = metrics | scoring.judge(
@@ -141,7 +144,14 @@ def compare(
                 )
             results.append(metrics)
         rows.append(
-            {"method": name, "L": size, "scale": scale, "trials": trials.seeds, **_summary(results)}
+            {
+                "method": name,
+                "L": size,
+                "scale": scale,
+                "metric": metric,
+                "trials": trials.seeds,
+                **_summary(results),
+            }
         )
         if report:
             largest[name] = model

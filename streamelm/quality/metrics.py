@@ -22,7 +22,7 @@ def sparsity(components: Matrix) -> float:
 
 
 def reducer_metrics(
-    model: Model, data: Dataset, sample: SampledRows, engine: Engine, scale: str
+    model: Model, data: Dataset, sample: SampledRows, engine: Engine, scale: str, metric: str
 ) -> dict[str, float | None]:
     """Those that need no labels, on this scale."""
     solution = model.solution
@@ -31,7 +31,7 @@ def reducer_metrics(
     metrics = reconstruction_metrics(model, as_model_sees(data, model), engine, scale)
     if solution.components is not None:
         metrics["sparsity"] = sparsity(solution.components)
-    return metrics | {"recall": sample.recall(model, scale)}
+    return metrics | {"recall": sample.recall(model, scale, metric)}
 
 
 def by_size(model: Model) -> list[dict[str, Any]]:

@@ -8,10 +8,11 @@ from streamelm.data.dataset import Dataset
 from streamelm.engine.engine import Engine
 from streamelm.engine.plan import Cost
 from streamelm.engine.sampling import sample_size
-from streamelm.jobs.prepare import as_model_sees
-from streamelm.matrices import Matrix, dense
-from streamelm.methods.registry import method_of
+from streamelm.errors import UsageError
+from streamelm.jobs.prepare import as_model_sees, encoding
+from streamelm.matrices import Matrix, dense, with_unit_rows
 from streamelm.model.state import Model
+from streamelm.options import METRICS
 from streamelm.quality.reconstruction import applied
 
 NEIGHBOURS = 10
@@ -54,18 +55,37 @@ class SampledRows:
         return first if self._names is None else self._names[first]
 
     def codes(self, model: Model) -> np.ndarray:
-        return applied([method_of(model).transform(model)], self.batch.values)
+        return applied([encoding(model)], self.batch.values)
 
-    def recall(self, model: Model, scale: str) -> float | None:
-        """The fraction of each row's nearest neighbours, in the scaled data, that its code keeps."""
-        kind = "feature" if scale == "feature" else "global"
-        if kind not in self._neighbours:
-            values, unit = self.batch.values, model.moments.standardizer(kind).unit
-            scaled = (
+    def _compared(self, model: Model, kind: str) -> Matrix:
+        """The rows, such that Euclidean distances between them rank as the metric does."""
+        values = self.batch.values
+        if kind != "cosine":
+            unit = model.moments.standardizer(kind).unit
+            return (
                 values / unit if isinstance(values, np.ndarray) else (values * (1 / unit)).tocsr()
             )
-            self._neighbours[kind] = nearest_neighbours(scaled)
-        wanted, found = self._neighbours[kind], nearest_neighbours(self.codes(model))
+        if isinstance(values, np.ndarray):
+            return with_unit_rows(values.astype(float))
+        lengths = np.sqrt(values.astype(float).power(2).sum(1))
+        return (values * (1 / np.where(lengths > 0, lengths, 1))[:, None]).tocsr()
+
+    def recall(self, model: Model, scale: str, metric: str) -> float | None:
+        """The fraction of each row's nearest neighbours that its code keeps.
+
+        Distances are those of the scaled data, and angles those of the data as it is.
+        """
+        kind = metric if metric == "cosine" else "feature" if scale == "feature" else "global"
+        if kind not in self._neighbours:
+            self._neighbours[kind] = nearest_neighbours(self._compared(model, kind))
+        codes = with_unit_rows(self.codes(model)) if metric == "cosine" else self.codes(model)
+        wanted, found = self._neighbours[kind], nearest_neighbours(codes)
         return (
             float((wanted[:, :, None] == found[:, None, :]).any(2).mean()) if wanted.size else None
         )
+
+
+def metric_for(asked: str | None, *, normalizes: bool) -> str:
+    if asked not in (None, *METRICS):
+        raise UsageError(f"`--metric` must be {' or '.join(METRICS)}, not {asked!r}.")
+    return asked or ("cosine" if normalizes else "euclidean")

@@ -16,7 +16,7 @@ from streamelm.engine.tasks import MapStep
 from streamelm.errors import StreamelmError
 from streamelm.jobs.fit import FitJob, solve
 from streamelm.jobs.prepare import as_model_sees, labelled_for
-from streamelm.methods.classes import check_alike, classes_of
+from streamelm.methods.classes import check_alike, classes_of, with_labels_like
 from streamelm.methods.networks import finite_targets
 from streamelm.methods.registry import Trait, method_of, methods_with
 from streamelm.methods.regressor import n_targets
@@ -60,7 +60,8 @@ class ScoreStep:
 def score(model: Model, data: Dataset, engine: Engine) -> dict[str, float | None]:
     """A classifier's accuracy, or a regressor's R² averaged over its targets."""
     method, target_mean = method_of(model), model.solution.target_mean
-    rows, predict = as_model_sees(labelled_for(method, data), model), method.predict(model)
+    data = with_labels_like(labelled_for(method, data), model.classes)
+    rows, predict = as_model_sees(data, model), method.predict(model)
     assert rows.labels
     if model.classes is not None:
         check_alike(classes_of(rows).names, model.classes)

@@ -96,7 +96,7 @@ def test_another_grid_is_refused_by_its_axis():
     for command in ("transform", "update"):
         assert "its lon has" in refusal(command, "m.npz", "b.nc", "-o", "out")
     assert "its lon has" in refusal("compare", "a.nc", "--test", "b.nc")
-    with pytest.raises(StreamelmError, match="different columns"):
+    with pytest.raises(StreamelmError, match="different coordinates"):
         streamelm.merge([PCA(2).fit("a.nc"), PCA(2).fit(field()[:9, ::-1])])
 
 

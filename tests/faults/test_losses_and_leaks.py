@@ -21,7 +21,7 @@ from streamelm import PCA, StreamelmError
 from streamelm.data.locations import Location
 from streamelm.data.schema import Layout
 from streamelm.data.writers.outputs import Output
-from streamelm.data.writers.sinks import Result, open_sink
+from streamelm.data.writers.sinks import Meaning, Result, open_sink
 from support import invoke, refusal, run, spawn, store, table, wait_until
 
 X = table(3000, 60)
@@ -128,7 +128,9 @@ def test_of_two_runs_one_wins_whole(bucket, name, force):
     outputs = Output(name, force), Output(name, force)
 
     def write(number, meanwhile):
-        with open_sink(outputs[number], result) as sink:
+        with open_sink(
+            outputs[number], result, Meaning(streamelm.open_data(np.ones((1, 1))))
+        ) as sink:
             sink.write(0, np.full((3, 2), number + 1, "f4"))
             meanwhile()
 

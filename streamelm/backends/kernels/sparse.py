@@ -239,3 +239,25 @@ def measure_columns(
         empty_row += zero * zero
     for row in range(rows):
         row_squares[row] += empty_row
+
+
+@Kernel
+def add_gram(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    column_starts: np.ndarray,
+    rows: np.ndarray,
+    gram: np.ndarray,
+) -> None:
+    """The upper triangle of XᵀX, a column at a time, so that one row of it stays in the cache."""
+    cursors = indptr[:-1].copy()  # each row's first value whose column is still to come
+    for column in range(len(column_starts) - 1):
+        own = gram[column]
+        for row in rows[column_starts[column] : column_starts[column + 1]]:
+            start, stop = cursors[row], indptr[row + 1]
+            cursors[row] += 1
+            others, values = indices[start:stop], data[start:stop]
+            factor = np.float64(values[0])
+            for i in range(len(values)):
+                own[np.uint32(others[i])] += factor * values[i]

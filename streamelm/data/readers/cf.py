@@ -5,11 +5,13 @@ itself: it is not thread-safe, and it does not read zarr.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streamelm.data import dates
 from streamelm.data.inputs import Input
 from streamelm.data.schema import Coordinate
 from streamelm.data.source import RowFormat, Source
@@ -40,7 +42,10 @@ def _as_stored(given: object, stored: np.dtype, meant: np.dtype) -> np.ndarray:
     """An attribute's values in the type that the data is meant as, less those that it cannot hold."""
     values = np.ravel(np.asarray(given if given is not None else []))
     if values.dtype.kind in "SU":
-        values = values.astype(float)
+        try:
+            values = values.astype(float)
+        except ValueError:  # a word, such as N/A, matches no value
+            values = np.empty(0)
     with np.errstate(invalid="ignore", over="ignore"):
         signed, cast = values.astype(stored), values.astype(meant)
     if stored.kind == "f":
@@ -113,34 +118,43 @@ def decoded(source: Source, attributes: Mapping[str, Any]) -> Input:
     return replace(Input.of(source), steps=(step,) if step else ())
 
 
+def described(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Those that say what the values mean, and not how they are stored."""
+    return {key: str(attributes[key]) for key in _DESCRIPTIVE if key in attributes}
+
+
 def coordinate(
-    dims: tuple[str, ...], values: np.ndarray, attributes: Mapping[str, Any]
+    dims: tuple[str, ...], values: np.ndarray, attributes: Mapping[str, Any], *, is_exact: bool
 ) -> Coordinate:
-    """Dates become ISO text, which compares whatever units and calendars the files count in."""
-    described = {key: str(attributes[key]) for key in _DESCRIPTIVE if key in attributes}
+    """Dates become text: to the microsecond if `is_exact`, and else to the second."""
+    meaning = described(attributes)
     if values.dtype.kind in "iuf":
         values = values.astype(values.dtype.newbyteorder("="))
-        if {"scale_factor", "add_offset"} & attributes.keys() and (
-            step := Decode.of(attributes, values.dtype)
-        ):
+        is_packed = {"scale_factor", "add_offset"} & attributes.keys()
+        if is_packed and (step := Decode.of(attributes, values.dtype)):
             values = np.asarray(step.convert(values))
-        if " since " in described.get("units", "") and not described["units"].startswith(
-            ("month", "year")
-        ):
+        units = meaning.get("units", "")
+        if " since " in units and not units.startswith(("month", "year")):
             import cftime
 
-            values = cftime.num2date(
-                values, described.pop("units"), described.get("calendar", "standard")
-            )
-    if values.dtype.kind == "M":
-        values = np.datetime_as_string(values, "s")
-    if values.dtype.kind not in "iuf":
+            counts = values
+            if units.startswith("nanoseconds"):  # as xarray may write; cftime stops at microseconds
+                counts, units = values // 1000, units.replace("nano", "micro")
+            with suppress(
+                ValueError, TypeError, OverflowError
+            ):  # as for a year 0; they stay numbers
+                values = cftime.num2date(counts, units, meaning.get("calendar", "standard"))
+                del meaning["units"]
+    if values.size and hasattr(values.flat[0], "calendar"):
+        meaning.setdefault("calendar", values.flat[0].calendar)
+        values = dates.as_text(values, is_exact=is_exact)
+    elif values.dtype.kind == "M":
+        values = dates.as_text(values, is_exact=is_exact)
+    elif values.dtype.kind not in "iuf":
         texts = [_text(value) for value in values.ravel().tolist()]
         values = np.array(texts, str).reshape(values.shape)
-    return Coordinate(dims, values, described)
+    return Coordinate(dims, values, meaning)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value.isoformat(timespec="seconds") if hasattr(value, "calendar") else str(value)
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

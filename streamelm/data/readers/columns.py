@@ -7,8 +7,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from streamelm.data.alignment import find_columns, loose
 from streamelm.data.inputs import Input
+from streamelm.data.names import find_columns, loose
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.text_numbers import is_missing, looks_like_number
 from streamelm.data.schema import Layout, Schema, named
@@ -17,8 +17,10 @@ from streamelm.errors import StreamelmError, listed
 
 HEAD_ROWS = 300  # by which a column is judged
 _SAVED_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|level_0|\.\.\.1")
-_ID = re.compile(
-    r"(?i:(.*[\W_])?(id|idx|uid|guid|uuid)|id[\W_].*|(row[\W_]?)?(index|id|no|nr|num|number)\.?|row|#)|.*[a-z](Id|ID)"
+_ID = re.compile(r"(?i:(.*[\W_])?(id|uid|guid|uuid)|rowid)|.*[a-z](Id|ID)")
+# These name a quantity as often as not, so their values must differ in every row.
+_PERHAPS_ID = re.compile(
+    r"(.*[\W_])?idx|id[\W_].*|(row[\W_]?)?(index|no|nr|num|number)\.?|row|#", re.I
 )
 
 
@@ -38,17 +40,20 @@ class Table:
     columns: Sequence[str]
     kinds: Sequence[Kind]
     head: Callable[[int], np.ndarray]
+    is_bare: bool = False  # an array in a data frame, whose columns are all data
 
     def is_identity(self, i: int) -> bool:
         """Whether a column of numbers is an id by its name, or counts the rows."""
         if self.kinds[i] is Kind.INDEX or _SAVED_INDEX.fullmatch(self.columns[i]):
             return True
         is_named_so = bool(_ID.fullmatch(self.columns[i]))
-        if not is_named_so and 2 <= i < len(self.columns) - 1:
+        may_be = bool(_PERHAPS_ID.fullmatch(self.columns[i]))
+        if not (is_named_so or may_be) and 2 <= i < len(self.columns) - 1:
             return False
         values = self.head(i).astype(float)
-        if is_named_so:
-            return bool((values[np.isfinite(values)] % 1 == 0).all())
+        if is_named_so or may_be:
+            is_whole = bool((values[np.isfinite(values)] % 1 == 0).all())
+            return is_whole and (is_named_so or len(np.unique(values)) == len(values))
         return len(values) >= 8 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
     def check_is_text(self, i: int) -> None:
@@ -73,6 +78,11 @@ class Choice:
     unused: tuple[str, ...]
     taken_for_text: list[int]  # left out unasked, and not known to be ids
 
+    def others(self, table: Table) -> list[str]:
+        """The columns that are not data, which an output carries."""
+        chosen = set(self.chosen)
+        return [name for i, name in enumerate(table.columns) if i not in chosen]
+
     def schema(self, table: Table, layout: Layout) -> Schema:
         names = [table.columns[i] for i in self.chosen]
         if len(names) == len(table.columns) == layout.n_features:
@@ -95,6 +105,8 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
     if options.labels and loose(options.labels) in map(loose, columns):
         (label,) = find_columns([options.labels], columns, name)
     dropped = {label, *find_columns(options.drop, columns, name)}
+    if options.selector and not options.like and loose(options.selector) in map(loose, columns):
+        dropped.update(find_columns([options.selector], columns, name))
     left = [i for i in range(len(columns)) if i not in dropped]
     text: list[int] = []
     if asked := options.columns or _remembered(table, options.like):
@@ -103,7 +115,9 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
             raise StreamelmError(f"In {name}, {listed(wrong)} does not hold numbers.")
     elif not (chosen := [i for i in left if kinds[i] is Kind.LIST]):
         numbers = [i for i in left if kinds[i] is Kind.NUMBER]
-        chosen = numbers if len(columns) == 1 else [i for i in numbers if not table.is_identity(i)]
+        like = options.like  # a model without names may have been fitted on all of them
+        takes_all = len(columns) == 1 or table.is_bare or (like and like.n_features == len(numbers))
+        chosen = numbers if takes_all else [i for i in numbers if not table.is_identity(i)]
         text = [
             i
             for i in left
@@ -123,16 +137,21 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
     return Choice(chosen, label, unused, text)
 
 
-def with_names(rows: Input, names: Sequence[str], options: ReadOptions) -> Input:
-    """An array whose columns have these names, less those that the options leave out."""
+def with_names(
+    rows: Input, names: Sequence[str], options: ReadOptions, mask: np.ndarray | None = None
+) -> Input:
+    """An array whose columns have these names, less those that the options or `mask` leave out."""
     if len(names) != rows.format.n_features:
         return rows
     known = named(rows.layout, names)
     schema = replace(rows.schema, columns=known.columns, is_numbered=known.is_numbered)
-    if not (options.columns or options.drop):
+    if mask is None and not (options.columns or options.drop):
         return replace(rows, schema=schema)
     dropped = set(find_columns(options.drop, names, rows.name))
-    asked = find_columns(options.columns or names, names, rows.name)
+    if mask is None:
+        asked = find_columns(options.columns or names, names, rows.name)
+    else:
+        asked = np.flatnonzero(mask).tolist()
     chosen = [i for i in asked if i not in dropped]
     if not chosen:
         raise StreamelmError(f"No column of {rows.name} is left to use.")

@@ -1,23 +1,31 @@
 """Files that hold named arrays: which one is the data, what its axes are, and which the labels."""
 
 import posixpath
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamelm.data import labels
 from streamelm.data.grid import GridSource, Sliceable
+from streamelm.data.identity import FrameIdentity, GridIdentity, Identity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers import cf
 from streamelm.data.readers.columns import with_names
 from streamelm.data.schema import Coordinate, Layout, Schema
 from streamelm.data.source import Source
-from streamelm.errors import StreamelmError, listed
+from streamelm.errors import StreamelmError, listed, require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MARK = "streamelm"  # the attribute in which our own outputs say what they hold
+MAIN_ARRAY = "streamelm_array"  # the one in which they name the array of their rows
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,15 @@ class Container:
     pass over most files.
     """
 
-    def __init__(self, name: str, members: Mapping[str, Member], folder: str = "") -> None:
+    def __init__(
+        self,
+        name: str,
+        members: Mapping[str, Member],
+        folder: str = "",
+        open_root: Callable[[], AbstractContextManager[Any]] | None = None,
+    ) -> None:
         self.name, self.members = name, members
+        self._open_root = open_root  # gives the h5py or zarr group
         self._folder = folder  # the name of the one around the members; a path may start with it
 
     def _member(self, path: str) -> Member:
@@ -119,6 +134,7 @@ class Container:
         asked = (options.array or "").strip("/")
         if asked not in self.members:
             asked = asked.removeprefix(f"{self._folder}/")
+        asked = asked or str(self._member("").attributes.get(MAIN_ARRAY, ""))
         remembered = options.like.array if options.like and not asked else None
         if remembered and self._is_matrix(remembered):
             return remembered
@@ -166,7 +182,9 @@ class Container:
             return own
         return names if len(names) == len(self.members[path].shape) else None
 
-    def coordinates(self, path: str, dims: tuple[str, ...]) -> dict[str, Coordinate]:
+    def coordinates(
+        self, path: str, dims: tuple[str, ...], *, is_exact: bool = False
+    ) -> dict[str, Coordinate]:
         """Those of the array at `path` that lie along these axes alone."""
         sizes = dict(zip(self._dims(path) or (), self.members[path].shape, strict=True))
         found = {}
@@ -179,32 +197,67 @@ class Container:
             own = (name,) if is_scale else member.dims or ()
             if own and set(own) <= set(dims) and member.shape == tuple(sizes[dim] for dim in own):
                 found[name] = cf.coordinate(
-                    tuple(map(str, own)), member.values(), member.attributes
+                    tuple(map(str, own)), member.values(), member.attributes, is_exact=is_exact
                 )
         return found
 
     def open(self, options: ReadOptions) -> Input:
         path = self._choose(options)
         member, name, dims = self.members[path], self._name_of(path), self._dims(path)
+        if dims and dims[-1] == "mode" and MAIN_ARRAY in self._member("").attributes:
+            options = replace(options, sample_axes=options.sample_axes or range(len(dims) - 1))
         if member.sparse_format:
             rows = Input.of(self._sparse(path, options.axes(name, 2)))
         else:
             source = member.source(name, options.axes(name, len(member.shape), dims))
             rows = cf.decoded(source, member.attributes)
-        schema = Schema(rows.layout, array=path or None)
+        schema = Schema(rows.layout, array=path or None, attributes=cf.described(member.attributes))
         if dims and all(dims):
             schema = replace(schema, dims=tuple(map(str, dims)))
             schema = replace(schema, coordinates=self.coordinates(path, schema.row_dims))
         asked = options.labels or self._member("").attributes.get("labels")
         rows = replace(rows, schema=schema, labels=self._labels_for(asked, schema))
+        rows = replace(rows, identity=self._identity(path, schema))
         ours = self._member("").attributes.get(MARK)
         ours = ours if isinstance(ours, dict) and path in ("", "X") else {}
         if shapes := ours.get("input"):
             rows = replace(rows, reduced_from=Layout(**{k: tuple(v) for k, v in shapes.items()}))
         if (index := self._index_for(path, schema)) is not None:
             rows = replace(rows, schema=replace(schema, is_annotated=True))
-            return with_names(rows, self.index_values(index), options)
+            return with_names(rows, self.index_values(index), options, self._mask(index, options))
         return with_names(rows, ours.get("columns", []), options)
+
+    def _identity(self, path: str, schema: Schema) -> Identity:
+        if self._is_anndata and self._open_root and not path.startswith("var"):
+            table = "obs" if schema.layout.sample_axes == (0,) else "var"
+            return FrameIdentity(self.name, load=partial(self._frame, table))
+        if not schema.dims:
+            return Identity(self.name)
+        sizes = dict(zip(schema.sample_dims, schema.layout.sample_shape, strict=True))
+        load = partial(self.coordinates, path, schema.sample_dims, is_exact=True)
+        return GridIdentity(self.name, sizes=sizes, load=load)
+
+    def _frame(self, table: str) -> "pd.DataFrame":
+        """One of AnnData's tables, whole."""
+        read = require("anndata.io", "anndata", f"The {table} of {self.name}").read_elem
+        import pandas as pd
+
+        assert self._open_root
+        with self._open_root() as root, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of older layouts
+            found = read(root[table])
+        if isinstance(found, pd.DataFrame):
+            return found
+        return pd.DataFrame(found, self.index_values(table)).iloc[:, 1:]  # before AnnData 0.7
+
+    def _mask(self, table: str, options: ReadOptions) -> np.ndarray | None:
+        """The boolean column of that table, if it is one that `--columns` names."""
+        if len(options.columns or ()) != 1 or not options.columns:
+            return None
+        found = self.labels(f"{table}/{options.columns[0]}")
+        if found is None or found.names is None or found.names.dtype.kind != "b":
+            return None
+        return labels.values_of(found).ravel().astype(bool)
 
     def _index_for(self, path: str, schema: Schema) -> str | None:
         """The table of AnnData whose rows are the columns of this array."""
@@ -258,7 +311,14 @@ class Container:
         return Labels(cf.decoded(member.source(name), member.attributes))
 
     def open_labels(self, name: str, n_rows: int | None) -> Labels | None:
-        if name or self._is_matrix(""):
-            return self.labels(name)
-        arrays = [path for path, member in self.members.items() if member.array is not None]
-        return self.labels(arrays[0] if len(arrays) == 1 else "y")
+        if not name and not self._is_matrix(""):
+            arrays = [path for path, member in self.members.items() if member.array is not None]
+            arrays = arrays if len(arrays) == 1 else self._matrices("")
+            name = arrays[0] if len(arrays) == 1 else "y"
+        found, member = self.labels(name), self._member(name)
+        if found is None or not member.dims or not all(member.dims):
+            return found
+        dims = tuple(map(str, member.dims))
+        load = partial(self.coordinates, name, dims, is_exact=True)
+        sizes = dict(zip(dims, member.shape, strict=True))
+        return found._replace(grid=GridIdentity(sizes=sizes, load=load))

@@ -1,10 +1,12 @@
 """pandas data frames."""
 
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamelm.data import labels
+from streamelm.data.identity import FrameIdentity
 from streamelm.data.inputs import Input
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.columns import HEAD_ROWS, Kind, Table, choose_columns
@@ -16,12 +18,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def _first(frame: "pd.DataFrame", i: int) -> object:
+    return next(iter(frame.iloc[:HEAD_ROWS, i].dropna()), None)
+
+
 def _kind(frame: "pd.DataFrame", i: int, dtype: np.dtype) -> Kind:
     if dtype.kind in "biuf":
         return Kind.NUMBER
     if dtype.kind not in "OU" or str(dtype) == "category":
         return Kind.OTHER
-    first = next(iter(frame.iloc[:HEAD_ROWS, i].dropna()), None)
+    first = _first(frame, i)
     is_list = isinstance(first, list | np.ndarray) and np.asarray(first).dtype.kind in "biuf"
     return Kind.LIST if is_list else Kind.TEXT
 
@@ -67,12 +73,16 @@ def open_frame(frame: "pd.DataFrame", name: str, options: ReadOptions) -> Input:
     Layout.of(frame.shape, (0,), name)  # refuses an empty one
     if np.dtype(object) in set(frame.dtypes):
         frame = frame.infer_objects()
+        for i in np.flatnonzero(frame.dtypes == np.dtype(object)).tolist():
+            if isinstance(_first(frame, i), Decimal):
+                frame.isetitem(i, frame.iloc[:, i].astype(float))
     kinds = [_kind(frame, i, dtype) for i, dtype in enumerate(frame.dtypes)]
     table = Table(
         name,
         list(map(str, frame.columns)),
         kinds,
         lambda i: frame.iloc[:HEAD_ROWS, i].dropna().to_numpy(),
+        is_bare=list(frame.columns) == list(range(frame.shape[1])),
     )
     choice = choose_columns(table, options)
     source = FrameSource(frame, choice.chosen, name, is_list=kinds[choice.chosen[0]] is Kind.LIST)
@@ -82,5 +92,9 @@ def open_frame(frame: "pd.DataFrame", name: str, options: ReadOptions) -> Input:
         else labels.from_values(frame.iloc[:, choice.label], table.columns[choice.label])
     )
     return Input(
-        source, choice.schema(table, source.layout), labels=found, unused_columns=choice.unused
+        source,
+        choice.schema(table, source.layout),
+        labels=found,
+        unused_columns=choice.unused,
+        identity=FrameIdentity(name, load=lambda: frame, default=choice.others(table)),
     )

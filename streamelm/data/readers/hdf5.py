@@ -86,4 +86,6 @@ def members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Mem
 def read(file: File) -> Container:
     require("h5py", "hdf5", file.name)
     with opened(file.path) as root:
-        return Container(file.name, members_of(root, file.name, file))
+        return Container(
+            file.name, members_of(root, file.name, file), open_root=partial(opened, file.path)
+        )

@@ -1,7 +1,10 @@
 """Inputs from what people hold in Python. No library is imported to ask what an object is."""
 
+import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -13,11 +16,13 @@ from streamelm.data import labels
 from streamelm.data.alignment import align_to_schema
 from streamelm.data.files import File, Folder, Stored
 from streamelm.data.grid import GridSource, is_masked
+from streamelm.data.identity import FrameIdentity
 from streamelm.data.inputs import Input, Labels
+from streamelm.data.locations import PathLike
 from streamelm.data.options import ReadOptions
 from streamelm.data.paths import expand
 from streamelm.data.raw import Spool
-from streamelm.data.readers import formats
+from streamelm.data.readers import cf, formats
 from streamelm.data.readers.columns import with_names
 from streamelm.data.readers.containers import Container, Member
 from streamelm.data.readers.dask_arrays import DaskSource
@@ -27,6 +32,8 @@ from streamelm.data.source import Source
 from streamelm.errors import StreamelmError
 
 NAME = "The input"
+# The layers of a dask graph after which each value is still where its store has it.
+_KEEPS_PLACES = re.compile(r"original-|from-zarr|array-|astype-|rechunk-")
 _CF_ENCODING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 
 
@@ -62,6 +69,10 @@ def _files_behind(data: Any) -> Iterator[Stored]:
         for each in (data, *getattr(data, "data_vars", {}).values()):
             if "source" in getattr(each, "encoding", ()):
                 yield File.local(each.encoding["source"], is_proof=False)
+            if hasattr(each, "variable"):  # `data` would load it
+                yield from _files_behind(each.variable._data)
+    elif library == "pandas" and data.ndim == 2 and data.size:
+        yield from _files_behind(data.iloc[:, 0].to_numpy())
     elif library == "dask" and hasattr(data, "chunks"):
         for held in _arrays_in_graph(data):
             if isinstance(held, str) and held.endswith(".npy"):
@@ -91,7 +102,7 @@ def _from_zarr(node: Any, options: ReadOptions) -> Input:
     import zarr
 
     from streamelm.data.readers.zarr_arrays import location_of
-    from streamelm.data.readers.zarr_groups import ZarrMembers
+    from streamelm.data.readers.zarr_groups import container_of
 
     location = location_of(node)
     if location and type(node.store) is zarr.storage.LocalStore and expand(location.path)[0].inner:
@@ -106,14 +117,15 @@ def _from_zarr(node: Any, options: ReadOptions) -> Input:
                 top,
                 replace(options, array=posixpath.join(node.path, options.array or "")),
             )
-    return Container(NAME, ZarrMembers(node)).open(options)
+    return container_of(node, NAME).open(options)
 
 
 def _from_h5py(node: Any, options: ReadOptions) -> Input:
     from streamelm.data.readers.hdf5 import members_of
 
     options = replace(options, array=posixpath.join(node.name, options.array or "").strip("/"))
-    return Container(NAME, members_of(node.file, NAME, None)).open(options)
+    members = members_of(node.file, NAME, None)
+    return Container(NAME, members, open_root=partial(nullcontext, node.file)).open(options)
 
 
 def _from_netcdf(data: Any, options: ReadOptions) -> Input:
@@ -130,8 +142,11 @@ def _from_netcdf(data: Any, options: ReadOptions) -> Input:
 def _xarray_member(array: Any) -> Member:
     dims = tuple(map(str, array.dims))
     further = [str(name) for name in array.coords if name not in array.dims]
-    described = {key: array.attrs[key] for key in ("units", "long_name") if key in array.attrs}
-    attributes = described | {"coordinates": " ".join(further)}
+    # Attributes that are left over from a file say nothing of values that xarray has decoded.
+    is_packed = _CF_ENCODING & array.attrs.keys()
+    attributes = (array.attrs if is_packed else cf.described(array.attrs)) | {
+        "coordinates": " ".join(further)
+    }
     if array.chunks:
         return Member(array.data, attributes, dims, partial(DaskSource, array.data))
     preferred = array.encoding.get("preferred_chunks", {})
@@ -141,16 +156,44 @@ def _xarray_member(array: Any) -> Member:
     )
 
 
-def _from_xarray(data: Any, options: ReadOptions) -> Input:
-    """xarray decodes what is still packed. Attributes left over from a file say nothing of the rest."""
-    import xarray
+def _xarray_members(data: Any) -> dict[str, Member]:
+    """A DataArray is the root."""
+    whole = data if hasattr(data, "data_vars") else data.to_dataset(name="\0")
+    return {str(name).strip("\0"): _xarray_member(whole[name]) for name in whole.variables}
 
-    is_dataset = hasattr(data, "data_vars")
-    whole = data if is_dataset else data.to_dataset(name="\0")
-    if any(_CF_ENCODING & array.attrs.keys() for array in whole.data_vars.values()):
-        whole = xarray.decode_cf(whole.drop_encoding(), decode_times=False, decode_timedelta=False)
-    members = {str(name).strip("\0"): _xarray_member(whole[name]) for name in whole.variables}
-    return Container(NAME, members).open(options)
+
+def _with_absence_of(rows: Input, path: PathLike | None, array: object) -> Input:
+    """With the absent chunks of the stored array that an object shows whole."""
+    with suppress(StreamelmError, OSError):
+        if path and os.path.exists(path):
+            part = expand(path)[0]
+            options = ReadOptions(None if part.inner else str(array), rows.layout.sample_axes)
+            stored = formats.open_part(part, options)
+            if stored.layout == rows.layout:
+                return replace(rows, known_absence=stored.absence())
+    return rows
+
+
+def _from_xarray(data: Any, options: ReadOptions) -> Input:
+    rows = Container(NAME, _xarray_members(data)).open(options)
+    array = data[rows.schema.array] if rows.schema.array else data
+    if array.dtype.kind != "f" or array.encoding.get("_FillValue") is None:  # else they are NaN
+        path = array.encoding.get("source") or data.encoding.get("source") or _store_of(array)
+        rows = _with_absence_of(rows, path, array.name)
+    if rows.schema.array or not isinstance(data.name, str):
+        return rows
+    attributes = rows.schema.attributes | {"name": data.name}
+    return replace(rows, schema=replace(rows.schema, attributes=attributes))
+
+
+def _store_of(array: Any) -> str | None:
+    """The zarr group that xarray reads a variable from. It notes that for the data set alone."""
+    held = array.variable._data
+    if array.chunks and len(held.dask.layers) <= 2:
+        held = next(iter(_arrays_in_graph(held)), None)
+    while hasattr(held, "array") or hasattr(held, "_array"):  # xarray's lazy wrappers
+        held = held.array if hasattr(held, "array") else held._array
+    return next((place.path for each in _files_behind(held) for place in each.locations()), None)
 
 
 def _from_anndata(data: Any, options: ReadOptions) -> Input:
@@ -164,6 +207,9 @@ def _from_anndata(data: Any, options: ReadOptions) -> Input:
         path, matrix = f"layers/{key}", data.layers[key]
     elif (key := asked.removeprefix("obsm/")) in data.obsm:
         path, matrix, names = f"obsm/{key}", data.obsm[key], []
+    elif (key := asked.removeprefix("var/")) != asked and key in data.var:
+        source = GridSource(data.var[key].to_numpy(), NAME)
+        return Input(source, Schema(source.layout, array=asked))
     elif asked == "X" and data.X is not None:
         path, matrix = "X", data.X
     else:
@@ -175,7 +221,15 @@ def _from_anndata(data: Any, options: ReadOptions) -> Input:
     if options.labels in getattr(data, "obs", ()):
         found = labels.from_values(data.obs[options.labels], str(options.labels))
     schema = replace(rows.schema, array=path, is_annotated=bool(len(names)))
-    return with_names(replace(rows, schema=schema, labels=found), list(map(str, names)), options)
+    rows = replace(rows, schema=schema, labels=found)
+    rows = _with_absence_of(rows, getattr(data, "filename", None), path)
+    if hasattr(data, "obs"):
+        rows = replace(rows, identity=FrameIdentity(NAME, load=lambda: data.obs))
+    var = data.raw.var if path == "raw/X" and hasattr(data, "raw") else data.var
+    column = var.get(options.columns[0]) if options.columns and len(options.columns) == 1 else None
+    is_mask = column is not None and column.dtype.kind == "b"
+    mask = np.asarray(column) if is_mask else None
+    return with_names(rows, list(map(str, names)), options, mask)
 
 
 def _from_dask(data: Any, options: ReadOptions) -> Input | list[Input]:
@@ -183,7 +237,11 @@ def _from_dask(data: Any, options: ReadOptions) -> Input | list[Input]:
         return _from_batches((part.compute() for part in data.to_delayed()), options)
     axes, stored = options.axes(NAME, data.ndim), None
     held = [array for array in _arrays_in_graph(data) if library_of(array) in ("zarr", "h5py")]
-    if len(held) == 1 and held[0].shape == data.shape and len(data.dask.layers) <= 2:
+    if (
+        len(held) == 1
+        and held[0].shape == data.shape
+        and all(map(_KEEPS_PLACES.match, map(str, data.dask.layers)))
+    ):
         stored = open_object(held[0], ReadOptions(sample_axes=axes))[0]
     return Input.of(DaskSource(data, NAME, axes, stored))
 
@@ -218,7 +276,10 @@ def _copy_of(run: Iterable[Input]) -> Input:
     schema = batches[0].schema
     schema = replace(schema, layout=source.layout, dims=schema.dims and ("row", *schema.row_dims))
     joined = labels.concatenated(found) if found else None
-    return Input(source, schema, labels=joined, unused_columns=batches[0].unused_columns)
+    files = tuple(Folder(place) for place in batches[0].locations())
+    return Input(
+        source, schema, labels=joined, files=files, unused_columns=batches[0].unused_columns
+    )
 
 
 def _from_batches(batches: Iterator[Any], options: ReadOptions) -> list[Input]:
@@ -275,5 +336,8 @@ def open_labels(given: Any, schema: Schema) -> Labels:
     if library in ("zarr", "h5py") and given.dtype.kind in "iuf":
         return Labels(open_object(given, ReadOptions())[0])
     if library == "xarray" and set(schema.sample_dims) == set(given.dims):
-        given = given.transpose(*schema.sample_dims)
+        found = Container("y", _xarray_members(given)).open_labels("", None)
+        assert found
+        values = given.to_numpy()
+        return labels.from_values(values, "y")._replace(grid=found.grid)
     return labels.from_values(given[...] if library in ("zarr", "h5py") else given, "y")

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamelm.data import labels
 from streamelm.data.files import File
+from streamelm.data.identity import ArrowIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.columns import (
@@ -53,9 +54,10 @@ def _kind(field: "pa.Field", index: Sequence[object]) -> Kind:
 
 
 def _numpy_dtype(kind: "pa.DataType") -> np.dtype:
-    return np.dtype(
-        np.float64 if str(kind).startswith(("decimal", "null")) else kind.to_pandas_dtype()
-    )
+    """By its name, since Arrow's own way imports pandas."""
+    name = str(kind).partition("(")[0].rstrip("0123456789") if "decimal" in str(kind) else str(kind)
+    others = {"halffloat": "f2", "float": "f4", "decimal": "f8", "null": "f8"}
+    return np.dtype(others.get(name, name))
 
 
 def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
@@ -109,6 +111,13 @@ class ParquetTable:
                 _to_numpy(parquet.read([name]).column(0)), f"{self.file.name}/{name}"
             )
 
+    def _tables(self, names: list[str]) -> "Iterator[pa.Table]":
+        import pyarrow
+
+        with self.opened() as parquet:
+            for batch in parquet.iter_batches(1 << 14, columns=names, use_threads=False):
+                yield pyarrow.Table.from_batches([batch]).replace_schema_metadata()
+
     def open(self, options: ReadOptions) -> Input:
         assert self.metadata
         Layout.of(
@@ -122,6 +131,12 @@ class ParquetTable:
             choice.schema(self.table, source.layout),
             labels=found,
             unused_columns=choice.unused,
+            identity=ArrowIdentity(
+                self.file.name,
+                columns=self.table.columns,
+                default=choice.others(self.table),
+                read=self._tables,
+            ),
         )
 
     def open_labels(self, name: str, n_rows: int | None) -> Labels:

@@ -13,7 +13,7 @@ from streamelm.data.readers.text_numbers import NotANumber, NumberParser, is_num
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_CODE = re.compile(r"0\d+|\d{19,}|true|false", re.I)  # 007 is not 7, and float64 has 15 digits
+_CODE = re.compile(r"0\d+|true|false|[1-9]\d+e\d+", re.I)  # 007 is not 7, nor 10E1 the same as 1E2
 _INTEGER = re.compile(r"[-+]?\d+")
 
 
@@ -41,7 +41,8 @@ def as_numbers_if_all_are(found: Labels, parser: NumberParser, n_rows: int) -> L
     assert found.names is not None
     codes, name = found.source.read(0, n_rows)[:, 0], found.source.name
     names = found.names[: codes.max() + 1].tolist()
-    if names and not any(map(_CODE.fullmatch, names)):
+    is_too_long = any(_INTEGER.fullmatch(name) and abs(int(name)) >= 2**63 for name in names)
+    if names and not is_too_long and not any(map(_CODE.fullmatch, names)):
         if all(map(_INTEGER.fullmatch, names)) and codes.min() >= 0:
             return labels.from_values(np.array(list(map(int, names)))[codes], name)
         with suppress(NotANumber):

@@ -71,14 +71,22 @@ class NotANumber(Exception):
 class NumberParser:
     """Settles the decimal mark on the first cells that show one, and holds the rest to it.
 
-    `remembered` is the mark of the model's data, which decides where the cells cannot.
+    `remembered` is the mark of the model's data, which decides where the cells cannot. It makes
+    the other mark a thousands separator only if it `is_binding`.
     """
 
     def __init__(
-        self, name: str, delimiter: str, decimal: str | None, remembered: str | None
+        self,
+        name: str,
+        delimiter: str,
+        decimal: str | None,
+        remembered: str | None,
+        *,
+        is_binding: bool = False,
     ) -> None:
         self.name, self.decimal = name, decimal
-        self._delimiter, self._remembered = delimiter, remembered
+        self._delimiter, self._is_binding = delimiter, is_binding
+        self._remembered = remembered if is_binding or remembered != delimiter else None
 
     def _settle(self, cells: "pa.Array") -> None:
         import pyarrow.compute as pc
@@ -90,11 +98,14 @@ class NumberParser:
         only_point, only_comma = (
             pc.sum(pc.and_not(a, b)).as_py() for a, b in ((point, comma), (comma, point))
         )
+        other_mark = "." if self._remembered == "," else ","
+        may_differ = not self._is_binding and pc.any(pc.match_substring(marked, other_mark)).as_py()
+        has_no_comma = not pc.any(pc.match_substring(marked, ",")).as_py()
         if only_point or only_comma:
             self.decimal = "." if only_point >= only_comma else ","
-        elif self._remembered and pc.any(point).as_py():
+        elif self._remembered and not may_differ and pc.any(point).as_py():
             self.decimal = self._remembered
-        elif self._delimiter != ";" and not pc.any(pc.match_substring(marked, ",")).as_py():
+        elif self._delimiter != ";" and self._remembered != "," and has_no_comma:
             self.decimal = "."
         elif pc.any(point).as_py():
             raise StreamelmError(

@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamelm.data import labels
 from streamelm.data.files import File
+from streamelm.data.identity import ArrowIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.raw import Spool
@@ -132,7 +134,10 @@ class TextTable:
         choice = choose_columns(table, options)
         chosen = np.array(choice.chosen)
         remembered = options.like.decimal if options.like else None
-        parser = NumberParser(self.name, shape.delimiter, options.decimal, remembered)
+        is_binding = options.like is not None and options.like.delimiter == shape.delimiter
+        parser = NumberParser(
+            self.name, shape.delimiter, options.decimal, remembered, is_binding=is_binding
+        )
         spool, totals = Spool(np.float64, (len(chosen),)), _Totals(len(chosen))
         worded = [
             i for i, kind in enumerate(table.kinds) if kind is Kind.TEXT or i == choice.label
@@ -183,13 +188,52 @@ class TextTable:
         is_all = len(chosen) == table.kinds.count(Kind.NUMBER) and (np.diff(chosen) > 0).all()
         if shape.names is None and is_all:  # nothing but the position can match its columns
             schema = replace(schema, columns=None, is_numbered=True)
-        schema = replace(schema, header=shape.numeric_header, decimal=parser.decimal or remembered)
+        schema = replace(
+            schema,
+            header=shape.numeric_header,
+            decimal=parser.decimal or remembered,
+            delimiter=shape.delimiter if options.decimal or is_binding else None,
+        )
         as_numbers = (
             text_labels.as_numbers_if_all_are(found, parser, n_rows)
             if isinstance(found, Labels)
             else None
         )
-        return Input(source, schema, labels=as_numbers, unused_columns=choice.unused)
+        names = [name or "index" for name in table.columns]
+        identity = ArrowIdentity(
+            self.name,
+            columns=names,
+            default=[name or "index" for name in choice.others(table)],
+            read=partial(self._tables, shape, names, n_rows, options.footer or 0, parser),
+        )
+        return Input(
+            source, schema, labels=as_numbers, unused_columns=choice.unused, identity=identity
+        )
+
+    def _tables(
+        self,
+        shape: TextShape,
+        names: list[str],
+        n_rows: int,
+        footer: int,
+        parser: NumberParser,
+        wanted: list[str],
+    ) -> "Iterator[pa.Table]":
+        """In one piece, since only a whole column shows whether it holds numbers."""
+        import pyarrow
+
+        texts: dict[str, list[str]] = {name: [] for name in wanted}
+        for cells, starts in self._batches(shape, footer):
+            for name, found in texts.items():
+                found += (
+                    cell.strip() for cell in cells.take(starts + names.index(name)).to_pylist()
+                )
+        columns = {name: pyarrow.array(found[:n_rows]) for name, found in texts.items()}
+        for name in (name for name in wanted if shape.is_numeric[names.index(name)]):
+            read = labels.from_text([text_labels.texts(columns[name])], self.name)
+            if (numbers := text_labels.as_numbers_if_all_are(read, parser, n_rows)).names is None:
+                columns[name] = labels.values_of(numbers)[:, 0]
+        yield pyarrow.table(columns)
 
     def open_labels(self, name: str, n_rows: int | None) -> Labels:
         lines = [line for line in head_lines(self.file) if line.strip()]

@@ -7,7 +7,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import zarr
@@ -88,10 +88,14 @@ class ZarrMembers(Mapping[str, Member]):
         return sum(1 for _ in self)
 
 
+def container_of(root: zarr.Array | zarr.Group, name: str, folder: str = "") -> Container:
+    return Container(name, ZarrMembers(root), folder, partial(nullcontext, root))
+
+
 def read_store(location: Location) -> Container:
     # Consolidated metadata goes stale when rows are appended.
     root = zarr.open(open_store(location), mode="r", use_consolidated=False)
-    return Container(location.name, ZarrMembers(root), folder=os.path.basename(location.path))
+    return container_of(root, location.name, os.path.basename(location.path))
 
 
 def read_zipped(file: File) -> Container:
@@ -108,4 +112,4 @@ def read_zipped(file: File) -> Container:
     root = zarr.open(
         ZipStore(os.fspath(file.path), mode="r"), path=top, mode="r", use_consolidated=False
     )
-    return Container(file.name, ZarrMembers(root), folder=posixpath.basename(top))
+    return container_of(root, file.name, posixpath.basename(top))

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamelm.data.grid import write_rows
 from streamelm.data.writers.outputs import Output
-from streamelm.data.writers.sinks import Result, Sink
+from streamelm.data.writers.sinks import Meaning, Result, Sink
 
 
 class NpySink(Sink):
@@ -41,7 +41,7 @@ def _reserve(file: io.BufferedWriter, size: int) -> None:
 
 
 @contextmanager
-def write(output: Output, result: Result) -> Iterator[Sink]:
+def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
     header = io.BytesIO()
     fields = {"descr": result.dtype.str, "fortran_order": False, "shape": result.layout.shape}
     np.lib.format.write_array_header_1_0(header, fields)

@@ -20,7 +20,10 @@ UNFINISHED = "streamelm-unfinished"  # marks an object-store prefix whose chunks
 
 def _collide(output: Location, source: Location) -> bool:
     """Also if the output would match a glob, and be read as data the next time."""
-    is_match = glob.has_magic(source.path) and fnmatch.fnmatchcase(output.path, source.path)
+    is_as_deep = "**" in source.path or output.path.count("/") == source.path.count("/")
+    is_match = (
+        is_as_deep and glob.has_magic(source.path) and fnmatch.fnmatchcase(output.path, source.path)
+    )
     return is_match or output.contains(source) or source.contains(output)
 
 

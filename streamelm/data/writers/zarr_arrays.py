@@ -20,7 +20,7 @@ from streamelm.data.locations import Location
 from streamelm.data.readers.containers import MARK
 from streamelm.data.readers.zarr_arrays import open_store
 from streamelm.data.writers.outputs import UNFINISHED, Output
-from streamelm.data.writers.sinks import Result, Sink
+from streamelm.data.writers.sinks import Meaning, Result, Sink
 
 LEASE_SECONDS = 120  # after which a run on another machine that has not renewed it counts as dead
 
@@ -39,6 +39,7 @@ class ZarrSink(Sink):
             compressors=ZstdCodec(level=1 if result.compresses_well else -5, checksum=True),
             chunk_key_encoding={"name": "default", "separator": separator},
             attributes={MARK: result.attributes},
+            dimension_names=result.dims or None,
             zarr_format=3,
         )
         store = StorePath(open_store(location, read_only=False))
@@ -49,7 +50,7 @@ class ZarrSink(Sink):
 
 
 @contextmanager
-def write(output: Output, result: Result) -> Iterator[Sink]:
+def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
     if output.location.is_url:
         with output.location.explained():
             yield from _write_to_object_store(output, result)

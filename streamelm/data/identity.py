@@ -1,0 +1,149 @@
+"""What an input's rows are: a table's other columns, AnnData's obs, or a grid's coordinates.
+
+Nothing is read until an output or a step asks for it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamelm.data import dates
+from streamelm.data.names import find_columns
+from streamelm.data.schema import Coordinate
+from streamelm.errors import UsageError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+Keep = Sequence[str] | None  # the columns that are asked for; None for all that are not data
+
+
+def kept_names(keep: Keep, names: Sequence[str], owner: str) -> list[str]:
+    return list(names) if keep is None else [names[i] for i in find_columns(keep, names, owner)]
+
+
+@dataclass(frozen=True, eq=False)
+class Identity:
+    """This one knows nothing. Each kind gives all of its source's rows, in three forms."""
+
+    name: str = "The input"
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A worker has no use for it, and it may hold open files."""
+        return Identity, (self.name,)
+
+    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+        """In pieces of any length; none if there are no columns."""
+        if keep:
+            raise UsageError(f"{self.name} has no other columns, so `--keep` does not apply.")
+        return iter(())
+
+    def frame(self, keep: Keep) -> "pd.DataFrame | None":
+        pieces = list(self.tables(keep))
+        if not pieces:
+            return None
+        import pyarrow
+
+        return pyarrow.concat_tables(pieces).to_pandas()
+
+    def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
+        """A table's columns lie along the axis "row"."""
+        if (frame := self.frame(keep)) is None:
+            return {}
+        frame = _with_index_as_columns(frame)
+        return {str(name): Coordinate(("row",), _plain(frame[name])) for name in frame}
+
+
+def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Unless the index only counts the rows, or repeats a column."""
+    import pandas as pd
+
+    is_count = isinstance(frame.index, pd.RangeIndex) and frame.index.equals(
+        pd.RangeIndex(len(frame))
+    )
+    return frame.reset_index(drop=is_count or frame.index.name in frame.columns)
+
+
+def _plain(column: "pd.Series") -> np.ndarray:
+    """Numbers or text."""
+    if column.dtype.kind == "M":
+        return dates.as_text(column.dt.tz_localize(None).to_numpy(), is_exact=True)
+    values = column.to_numpy()
+    if values.dtype.kind in "biuf":
+        return values
+    return np.where(column.isna(), "", values).astype(str)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FrameIdentity(Identity):
+    """The index is always kept."""
+
+    load: "Callable[[], pd.DataFrame]"
+    default: Keep = None
+
+    def frame(self, keep: Keep) -> "pd.DataFrame":
+        frame = self.load().rename(columns=str)
+        return frame[kept_names(self.default if keep is None else keep, list(frame), self.name)]
+
+    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+        import pyarrow
+
+        if len((frame := _with_index_as_columns(self.frame(keep))).columns):
+            yield pyarrow.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArrowIdentity(Identity):
+    columns: Sequence[str]
+    default: Sequence[str]
+    read: "Callable[[list[str]], Iterator[pa.Table]]"
+
+    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+        names = kept_names(self.default if keep is None else keep, self.columns, self.name)
+        return self.read(names) if names else iter(())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GridIdentity(Identity):
+    sizes: dict[str, int]  # of the sample axes, in order
+    load: Callable[[], dict[str, Coordinate]]
+
+    def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
+        found = self.load()
+        return {name: found[name] for name in kept_names(keep, list(found), self.name)}
+
+    def _columns(self, keep: Keep) -> dict[str, np.ndarray]:
+        return {
+            name: Coordinate(each.dims, dates.as_numpy(each)).spread(self.sizes)
+            for name, each in self.coordinates(keep).items()
+        }
+
+    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+        import pyarrow
+
+        if columns := self._columns(keep):
+            yield pyarrow.table(columns)
+
+    def frame(self, keep: Keep) -> "pd.DataFrame | None":
+        import pandas as pd
+
+        if not (columns := self._columns(keep)):
+            return None
+        frame = pd.DataFrame(columns)
+        has_axes = self.sizes.keys() <= columns.keys()
+        return frame.set_index(list(self.sizes)) if has_axes else frame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeldIdentity(Identity):
+    """Coordinates in memory, for rows that were copied. They outlast pickling."""
+
+    held: dict[str, Coordinate]
+
+    __reduce__ = object.__reduce__  # type: ignore[assignment]
+
+    def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
+        return self.held

@@ -1,0 +1,79 @@
+"""Write one Parquet file: the kept columns, and the results as a fixed-size list."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamelm.data.readers.containers import MARK
+from streamelm.data.row_ids import TableCursor
+from streamelm.data.writers.outputs import Output
+from streamelm.data.writers.sinks import Meaning, Result, Sink
+from streamelm.errors import StreamelmError, require
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+MOST_COLUMNS = 2000  # beyond which named columns, too, become one list
+
+
+def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> "dict[str, pa.Array]":
+    import pyarrow
+
+    names = meaning.columns.feature_names if meaning.columns else None
+    if names and len(set(names)) == len(names) <= MOST_COLUMNS:
+        return dict(zip(names, map(pyarrow.array, values.T.copy()), strict=True))
+    flat = pyarrow.array(values.ravel())
+    if not result.layout.row_shape:
+        return {meaning.name: flat}
+    name = "embedding" if meaning.reducer else meaning.name
+    return {name: pyarrow.FixedSizeListArray.from_arrays(flat, values.shape[1])}
+
+
+class ParquetSink(Sink):
+    is_ordered = True
+
+    def __init__(
+        self, result: Result, meaning: Meaning, ids: TableCursor, writer: "pq.ParquetWriter"
+    ) -> None:
+        super().__init__(result)
+        self._meaning, self._ids, self._writer = meaning, ids, writer
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        import pyarrow
+
+        own = _columns(values, self.result, self._meaning)
+        columns = [*self._ids.take(len(values)), *own.values()]
+        self._writer.write_table(pyarrow.table(columns, schema=self._writer.schema))
+
+
+@contextmanager
+def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
+    parquet = require("pyarrow.parquet", "tables", "A Parquet output")
+    import pyarrow
+
+    ids = TableCursor(meaning.data, meaning.keep)
+    own = _columns(np.zeros((1, result.layout.n_features), result.dtype), result, meaning)
+    if twice := own.keys() & set(ids.schema.names):
+        raise StreamelmError(
+            f"The input has a column {min(twice)}, and so has the result; leave it out with `--keep`."
+        )
+    fields = [*ids.schema, *((name, column.type) for name, column in own.items())]
+    schema = pyarrow.schema(fields, {MARK: json.dumps(result.attributes)})
+    # Computed floats neither repeat nor compress, and nobody filters by a list's extremes.
+    plain = [field.name for field in schema if field.name not in own or not result.layout.row_shape]
+    with (
+        output.staged() as stage,
+        parquet.ParquetWriter(
+            stage,
+            schema,
+            use_dictionary=[name for name in plain if name not in own],
+            write_statistics=plain,
+            compression=dict.fromkeys(plain, "snappy"),
+            write_batch_size=1 << 14,
+        ) as writer,
+    ):
+        yield ParquetSink(result, meaning, ids, writer)

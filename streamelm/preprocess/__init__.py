@@ -1,0 +1,1 @@
+"""Steps that prepare each block of raw rows. The model keeps them, with what they learnt."""

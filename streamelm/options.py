@@ -90,8 +90,9 @@ OPTIONS = {
     "solver": Option(
         "--solver",
         str,
-        "nmf: coordinate descent, or the paper's multiplicative updates. Default: hals.",
-        ("hals", "mu"),
+        "nmf: hals (the default) or the paper's multiplicative updates, mu. pca: auto (the default), or "
+        "gram for XᵀX, to which rows can be added at any width.",
+        ("hals", "mu", "auto", "gram"),
     ),
     "project": Option(
         "--project", bool, "nmf: transform as the paper does, by XWᵀ, in place of the codes."

@@ -22,11 +22,14 @@ from streamelm.data.writers.npy import NpySink
 from streamelm.engine import cluster
 from streamelm.estimators.stored import ESTIMATORS
 from support import (
+    cells,
     finish,
     labelled,
+    ocean,
     output,
     refusal,
     relative_error,
+    rows_of,
     run,
     small,
     spawn,
@@ -107,6 +110,17 @@ def test_fit_and_transform(pair, wanted):
     assert relative_error(streamelm.load("m.npz").components_, wanted.components_) < 1e-6
     for codes in (zarr.open_array("codes.zarr")[:], np.load("codes.npy")):
         assert relative_error(codes, wanted.transform("x.zarr")) < 1e-6
+
+
+def test_whole_jobs(pair):
+    cells().write_h5ad("raw.h5ad")
+    ocean().to_netcdf("sst.nc")
+    jobs = {"raw.h5ad": "l2,log1p,variable-genes=50,zscore=4", "sst.nc": "anomalies=month,coslat"}
+    for path, steps in jobs.items():
+        here = streamelm.PCA(3, preprocess=steps).fit(path).transform(path)
+        there = streamelm.PCA(3, preprocess=steps, scheduler=pair.address).fit(path)
+        there.transform(path, out="codes.parquet", overwrite=True)
+        assert relative_error(rows_of("codes.parquet"), here) < 1e-4
 
 
 def test_one_host_writes_a_npy_file(pair, wanted, monkeypatch):

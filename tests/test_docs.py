@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import job_data
 from support import invoke
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +23,10 @@ def examples(page, language):
     "page", [p for p in PAGES if examples(p, "(?:sh|python)")], ids=lambda p: p.name
 )
 def test_examples(page, monkeypatch):
+    if page.name == "recipes.md":  # these stand for the reader's own files
+        job_data.write_cells(Path("raw.h5ad"), 600)
+        job_data.write_vectors(Path("shards"), 2000)
+        job_data.write_ocean(Path("sst.nc"), 400)
     ran = 0
     for block in examples(page, "sh"):
         for command in re.split(r"\n|&&", block):

@@ -18,7 +18,7 @@ METHOD, FORMAT = examples(ROOT / "docs/design.md", "py")
 
 def test_a_new_method_passes_the_contract():
     Path("own_method.py").write_text(METHOD)
-    words = ["-p", "own_method", "-p", "no:cacheprovider", "-v", "-k", "top or agree"]
+    words = ["-p", "own_method", "-p", "no:cacheprovider", "-n0", "-v", "-k", "top or agree"]
     process = spawn(
         ROOT / "tests/test_contract.py",
         *words,

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import zarr
 from sklearn import decomposition
 
 from streamelm import PCA, StreamelmError, UsageError
 from streamelm.methods import covariance, pca
-from support import relative_error, store, table
+from support import assert_is_pca_of, relative_error, run, store, table
 
 pytestmark = [
     pytest.mark.usefixtures("kernels"),
@@ -123,3 +124,20 @@ def test_whitening_keeps_small_columns_beside_a_timestamp():
     x = np.random.default_rng(0).normal(size=(2000, 5))
     x[:, 0] = 1.7e9 + 1e7 * x[:, 0]
     np.testing.assert_allclose(PCA(5, whiten=True).fit_transform(x).std(0, ddof=1), 1, rtol=0.02)
+
+
+def test_the_solver_goes_by_the_predicted_time():
+    zarr.create_array("wide.zarr", shape=(7300, 20_000), chunks=(100, 20_000), dtype="f4")
+    zarr.create_array("tall.zarr", shape=(10**7, 5000), chunks=(1000, 5000), dtype="f4")
+    words = ["--method", "pca", "--L", 10, "--memory", "20GB", "--dry-run"]
+    assert run("fit", "wide.zarr", *words)["passes"] > 1
+    assert run("fit", "wide.zarr", *words, "--solver", "gram")["passes"] == 1
+    assert run("fit", "tall.zarr", *words)["passes"] == 1
+
+
+@pytest.mark.parametrize("scale", ["center", "feature"])
+def test_rows_with_few_values_beside_rows_with_many(scale):
+    x = table(5000, 80) * (np.random.default_rng(0).random((5000, 80)) < 0.05)
+    x[4200:] = table(800, 80)
+    model = PCA(10, scale=scale).fit(sp.csr_array(x))
+    assert_is_pca_of(model, x / model.scale_)

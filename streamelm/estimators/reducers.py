@@ -175,6 +175,8 @@ class PCA(HasTrainingError, Additive, PCASettings):
         Give each output row the length 1.
     whiten : bool, default=False
         Give each output unit variance.
+    solver : {"auto", "gram"}, default="auto"
+        Gram forms XᵀX however wide the data, so that rows can be added later.
     precision : {"auto", "single", "double"}, default="auto"
         Auto takes the integer kernels where they win, and float64 where it is needed.
     device : {"cpu", "cuda"}, default="cpu"

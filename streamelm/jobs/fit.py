@@ -162,10 +162,14 @@ class FitJob:
         """Those that are still to be fitted."""
         return [] if self.encoder_from else parse(self.method.settings.preprocess)
 
-    def _driver(self, data: Dataset, engine: Engine) -> tuple[Method, Driver]:
+    def _driver(
+        self, data: Dataset, engine: Engine, *, is_partial: bool = False
+    ) -> tuple[Method, Driver]:
         """The solver that suits the data, once it is clear that the budget holds it."""
         driver = Driver(with_checks(self.method, data), engine)
-        method = self.method if self.encoder_from else self.method.select_solver(data, driver.fits)
+        method = self.method
+        if not self.encoder_from:
+            method = method.select_solver(data, driver.fits, is_partial=is_partial)
         engine.plan(data, method.cost(data))
         return method, driver
 
@@ -216,7 +220,7 @@ class FitJob:
 
     def _fit_anew(self, data: Dataset, engine: Engine, is_partial: bool) -> FitState:
         def fit(rows: Dataset) -> FitState:
-            method, driver = self._driver(rows, engine)
+            method, driver = self._driver(rows, engine, is_partial=is_partial)
             return driver.fit(method, driver.data)
 
         settings = self.method.settings

@@ -112,8 +112,10 @@ class Method(ABC):
 
     # Before the pass
 
-    def select_solver(self, data: Dataset, fits: Callable[[Cost], bool]) -> "Method":
-        """The form of this method that suits the data's shape and the budget."""
+    def select_solver(
+        self, data: Dataset, fits: Callable[[Cost], bool], *, is_partial: bool
+    ) -> "Method":
+        """The form of this method that suits the data's shape and the budget, and any rows to come."""
         return self
 
     @abstractmethod

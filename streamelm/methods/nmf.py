@@ -1,7 +1,7 @@
 """nmf: X ≈ AW with both non-negative (Kasun et al., equations 9 to 11). A is never kept."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from streamelm.methods.base import Passes
 from streamelm.methods.chains import Chain
 from streamelm.methods.iterative import Descent, IterativeMethod, IterativeSettings, with_sample_svd
 from streamelm.model.state import FitState, Model
+from streamelm.options import OPTIONS, Option
 from streamelm.stats.moments import root_mean_square
 
 FIT_SWEEPS, FIT_TOLERANCE = 50, 1e-3  # of the coordinate descent, for either factor
@@ -31,6 +32,10 @@ _TINY = 1e-12
 class NMFSettings(IterativeSettings):
     solver: str = "hals"
     project: bool = False
+
+    @classmethod
+    def _option(cls, name: str, value: object) -> Option:
+        return replace(OPTIONS[name], choices=("hals", "mu")) if name == "solver" else OPTIONS[name]
 
 
 def _multiplied(

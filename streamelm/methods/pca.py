@@ -35,9 +35,12 @@ class PCASettings(ReducerSettings):
     n_components: int | float | None = None  # None: 100, or as many as the data has
     _: KW_ONLY
     whiten: bool = False
+    solver: str = "auto"
 
     @classmethod
     def _option(cls, name: str, value: object) -> Option:
+        if name == "solver":
+            return replace(OPTIONS[name], choices=("auto", "gram"))
         is_fraction = name == "n_components" and isinstance(value, float) and 0 < value < 1
         return replace(OPTIONS[name], kind=float) if is_fraction else OPTIONS[name]
 
@@ -89,9 +92,13 @@ class PCA(Method):
             solve_bytes=8 * width * (2 * width + 4 * count),
         )
 
-    def select_solver(self, data: Dataset, fits: Callable[[Cost], bool]) -> Method:
+    def select_solver(
+        self, data: Dataset, fits: Callable[[Cost], bool], *, is_partial: bool
+    ) -> Method:
         wide, cost = WidePCA(self.name, self.settings), self.cost(data)
-        if data.n_features <= ALWAYS_GRAM:
+        if self.settings.solver == "gram":
+            return self
+        if data.n_features <= ALWAYS_GRAM or is_partial:
             return self if fits(cost) else wide
         if data.format.is_sparse or data.n_rows <= FEW_ROWS:
             return wide

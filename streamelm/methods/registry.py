@@ -88,6 +88,17 @@ def settings_of(name: str) -> list[str]:
     return setting_names(METHODS[name].load().Settings)
 
 
+def given_for(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those settings that this method has, less a choice that only another method offers."""
+    settings = METHODS[name].load().Settings
+    return {
+        key: value
+        for key, value in given.items()
+        if key in settings_of(name)
+        and (value not in OPTIONS[key].choices or value in settings._option(key, value).choices)
+    }
+
+
 def make_method(name: str, given: Mapping[str, Any]) -> "Method":
     """The method with its defaults, and `given` laid over them."""
     kind = METHODS[name].load()

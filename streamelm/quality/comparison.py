@@ -13,7 +13,13 @@ from streamelm.errors import UsageError
 from streamelm.jobs.fit import FitJob, solve
 from streamelm.jobs.prepare import without_absent_rows
 from streamelm.methods.base import Method, resolved_scale
-from streamelm.methods.registry import METHODS, Trait, make_method, methods_with, settings_of
+from streamelm.methods.registry import (
+    METHODS,
+    Trait,
+    given_for,
+    make_method,
+    methods_with,
+)
 from streamelm.model.state import FitState, Model
 from streamelm.options import OPTIONS
 from streamelm.quality import scoring
@@ -38,7 +44,7 @@ class Trials:
         kind, _, activation = name.partition(":")
         if kind not in (reducers := methods_with(Trait.TRANSFORM)):
             raise UsageError(f"`--methods` takes {', '.join(reducers)}, not {kind}.")
-        own = {key: value for key, value in self.given.items() if key in settings_of(kind)}
+        own = given_for(kind, self.given)
         own |= {"activation": activation} if activation else {}
         return make_method(
             kind, own | changes | {"n_components": size, "random_state": self.seed + trial}
@@ -55,7 +61,11 @@ class Trials:
         sizes = sorted(map(OPTIONS["n_components"].checked, sizes))
         if self.seeds < 1 or not sizes or not self.names:
             raise UsageError("A comparison needs at least one method, one size and one seed.")
-        taken = {key for name in self.names for key in vars(self.method(name, sizes[0]).settings)}
+        taken = {
+            key
+            for name in self.names
+            for key in given_for(self.method(name, sizes[0]).name, self.given)
+        }
         if unused := sorted(self.given.keys() - taken):
             raise UsageError(
                 f"`{OPTIONS[unused[0]].flag}` applies to none of {', '.join(self.names)}."

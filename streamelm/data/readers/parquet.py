@@ -156,7 +156,9 @@ class ParquetSource(Source):
         types = {parquet.types[i].value_type if self._is_list else parquet.types[i] for i in chosen}
         n_features = len(chosen)
         if self._is_list:
-            n_features = max(parquet.first_rows(chosen[0]).value_lengths().fill_null(0).to_pylist())
+            n_features = max(
+                parquet.first_rows(chosen[0]).drop_null().value_lengths().to_pylist(), default=0
+            )
         self.layout = Layout.of((self._edges[-1], n_features), (0,), self.name)
         self.format = RowFormat(n_features, np.result_type(*map(_numpy_dtype, types), np.uint8))
         if self.format.dtype.kind != "f" and any(map(self._may_hold_nulls, groups)):
@@ -188,6 +190,9 @@ class ParquetSource(Source):
                 )
             return batch.to_tensor(null_to_nan=dtype.kind == "f").to_numpy()
         column = getattr(batch.column(0), "storage", batch.column(0))
+        is_whole = getattr(column.type, "list_size", None) and not column.null_count
+        if is_whole and (flat := column.flatten()).type == kind and not flat.null_count:
+            return np.from_dlpack(flat).reshape(-1, n_features)  # `to_numpy` would import pandas
         lengths = column.value_lengths().fill_null(-1).to_numpy()
         if len(ragged := np.flatnonzero((lengths != n_features) & (lengths >= 0))):
             raise StreamelmError(

@@ -179,3 +179,32 @@ def test_a_failed_run_leaves_nothing(suffix):
     x = X.copy()
     x[-1, 0] = np.inf
     assert "infinity" in refusal("transform", "m.npz", store("x.zarr", x), "-o", f"out.{suffix}")
+
+
+def test_columns_of_every_kind_and_a_saved_index():
+    frame = pd.DataFrame(X[:4, :3], pd.Index(list("wxyz"), name="doc"), list("abc"))
+    model = PCA(2).fit(frame)
+    others = {
+        "id": pd.array([2**60, 2**60 + 1, None, 3], "Int64"),
+        "title": ["p", None, "q", "r"],
+        "flag": [True, None, False, True],
+        "when": pd.date_range("2020", periods=4, tz="US/Eastern"),
+        "tags": [["s"], [], ["t", "u"], ["v"]],
+    }
+    frame.assign(**others).to_parquet("k.parquet")
+    for suffix in ("parquet", "h5ad", "nc"):
+        model.transform("k.parquet", out=f"o.{suffix}")
+    kept = pd.read_parquet("o.parquet").drop(columns="embedding")
+    pd.testing.assert_frame_equal(kept, pd.read_parquet("k.parquet")[list(others)])
+    obs, grid = anndata.read_h5ad("o.h5ad").obs, xr.load_dataset("o.nc")
+    assert (list(obs.index), obs.id.iloc[1]) == (list("wxyz"), 2**60 + 1)
+    assert (grid.id[1].item(), grid.when[0].dt.hour.item()) == (str(2**60 + 1), 5)
+    frame.reset_index(drop=True)[2:].to_parquet("half.parquet")
+    assert pd.read_parquet(model.transform("half.parquet", out="h.parquet")).row.tolist() == [2, 3]
+
+
+def test_parquet_keeps_the_calendar():
+    field = ocean(calendar="360_day")
+    model = PCA(40, preprocess="anomalies=dayofyear").fit(field)
+    model.inverse_transform(model.transform(field, out="codes.parquet"), out="back.nc")
+    xr.testing.assert_allclose(xr.load_dataset("back.nc").sst, field, atol=1e-3)

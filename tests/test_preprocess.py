@@ -208,3 +208,15 @@ def test_a_tables_dates():
     frame.add_prefix("c").rename_axis("day").to_csv("t.csv")
     for data in (frame, "t.csv"):
         assert_steps_give("anomalies=month", data, wanted.to_numpy(float))
+
+
+def test_weights_may_be_missing_over_land():
+    field = ocean()
+    wanted = 2 * field.stack(cell=("lat", "lon")).dropna("cell").to_numpy()
+    area = (0 * field[0] + 2).drop_vars("time")
+    assert_steps_give("weights=area", field.assign_coords(area=area), wanted)
+
+
+def test_a_sample_that_misses_days_is_refused():
+    with pytest.raises(StreamelmError, match="with no sample="):
+        PCA(2, preprocess="anomalies=dayofyear", sample=100).fit(ocean())

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 import streamelm
 from streamelm import PCA, ELMClassifier, StreamelmError, open_data
-from support import assert_is_pca_of, cells, labelled, refusal, rows_of, run, store, table
+from support import assert_is_pca_of, cells, labelled, ocean, refusal, rows_of, run, store, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
 X = table(500, 6, dtype="f8")
@@ -97,7 +97,7 @@ def test_columns_by_a_mask():
             assert_is_pca_of(model, wanted)
             np.testing.assert_allclose(model.transform(data), model.transform(wanted), atol=1e-4)
     np.testing.assert_array_equal(rows_of(adata.X.toarray(), columns=mask), wanted)
-    with pytest.raises(StreamelmError, match="mask has 2 values"):
+    with pytest.raises(StreamelmError, match=r"mask has the shape \(2,\)"):
         open_data(X, columns=[True, False])
 
 
@@ -129,3 +129,32 @@ def test_normalize_and_the_cosine_metric():
     assert row["recall"] == pytest.approx(recall)
     with pytest.raises(streamelm.UsageError, match="no way back"):
         model.inverse_transform(codes)
+
+
+def test_labelled_masks_go_by_their_labels():
+    frame = pd.DataFrame(X, np.random.default_rng(0).permutation(500), list("abcdef"))
+    flags = pd.Series(MASK, frame.index, "boolean").mask(~MASK)
+    np.testing.assert_array_equal(rows_of(frame, rows=flags.sort_index()), X[MASK])
+    np.testing.assert_array_equal(rows_of(frame.assign(use=flags), rows="use"), X[MASK])
+    columns = pd.Series([True, True, False, False, False, False], list("fedcba"))
+    np.testing.assert_array_equal(rows_of(frame, columns=columns), X[:, 4:])
+    field = ocean(99)
+    region = (field.lat < 20) & (field.lon > 50)
+    wanted = PCA(2, preprocess="coslat").fit(field.where(region)).to_xarray(field).components
+    for mask in (region, region.T, region[::-1]):
+        model = PCA(2, preprocess="coslat").fit(open_data(field, columns=mask))
+        np.testing.assert_allclose(model.to_xarray(field).components, wanted, atol=1e-9)
+    summer = (field.time.dt.month > 2)[::-1]
+    assert open_data(field, rows=summer).inputs[0].rows.starts.tolist() == [60]
+
+
+def test_a_model_remembers_a_mask_of_unnamed_columns():
+    model = PCA(2).fit(open_data(X, columns=np.arange(6) > 2))
+    np.testing.assert_allclose(model.transform(X), model.transform(X[:, 3:]), atol=1e-12)
+
+
+def test_a_large_id_is_compared_exactly():
+    frame = pd.DataFrame(X).add_prefix("c").assign(id=2**60 + np.arange(500))
+    assert open_data(frame, rows=f"id={2**60 + 7}").n_rows == 1
+    with pytest.raises(StreamelmError, match="selects no rows"):
+        open_data(frame, rows=f"id={2**60 - 1}")

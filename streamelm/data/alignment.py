@@ -20,6 +20,8 @@ def _text_coordinate(schema: Schema) -> tuple[str, ...] | None:
 
 def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | None:
     names, wanted_names = given.feature_names, wanted.feature_names
+    if wanted_names and not names and given.n_features == wanted.chosen_from:
+        return np.array(wanted_names).astype(np.int64)
     if wanted_names and not names and given.is_annotated:
         raise StreamelmError(
             f"{name} gives no names for its columns, so they cannot be matched to "

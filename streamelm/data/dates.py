@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.data.schema import Coordinate
+from streamelm.errors import StreamelmError, reason
 
 _DATE = re.compile(r"(-?\d{4,})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)?")
 _USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
@@ -47,7 +48,12 @@ def as_cftime(coordinate: Coordinate) -> np.ndarray:
         numbers: Any = map(int, (*whole, fraction.ljust(6, "0")))
         return cftime.datetime(*numbers, calendar=calendar)  # type: ignore[misc]
 
-    return np.vectorize(parsed, [object])(coordinate.values)
+    try:
+        return np.vectorize(parsed, [object])(coordinate.values)
+    except ValueError as error:
+        raise StreamelmError(
+            f"A date does not suit the {calendar} calendar ({reason(error)})."
+        ) from None
 
 
 def as_numpy(coordinate: Coordinate) -> np.ndarray:

@@ -4,7 +4,7 @@ Nothing is read until an output or a step asks for it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Identity:
     """This one knows nothing. Each kind gives all of its source's rows, in three forms."""
 
     name: str = "The input"
+    numbering: range | None = None  # a saved index that only counts
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """A worker has no use for it, and it may hold open files."""
@@ -47,14 +48,23 @@ class Identity:
             return None
         import pyarrow
 
-        return pyarrow.concat_tables(pieces).to_pandas()
+        # Integers with gaps would otherwise become floats, and large ids merge.
+        return pyarrow.concat_tables(pieces).to_pandas(integer_object_nulls=True)
 
     def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
         """A table's columns lie along the axis "row"."""
         if (frame := self.frame(keep)) is None:
             return {}
         frame = _with_index_as_columns(frame)
-        return {str(name): Coordinate(("row",), _plain(frame[name])) for name in frame}
+        found = {str(name): Coordinate(("row",), _plain(frame[name])) for name in frame}
+        if "calendar" not in found or len(named := np.unique(found["calendar"].values)) > 1:
+            return found
+        calendar = {"calendar": str(named[0])}
+        return {
+            name: replace(each, attributes=calendar) if dates.holds_dates(each) else each
+            for name, each in found.items()
+            if name != "calendar"
+        }
 
 
 def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
@@ -70,11 +80,12 @@ def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
 def _plain(column: "pd.Series") -> np.ndarray:
     """Numbers or text."""
     if column.dtype.kind == "M":
-        return dates.as_text(column.dt.tz_localize(None).to_numpy(), is_exact=True)
-    values = column.to_numpy()
-    if values.dtype.kind in "biuf":
+        in_utc = column.dt.tz_convert(None) if column.dt.tz else column
+        return dates.as_text(in_utc.to_numpy(), is_exact=True)
+    has_gaps = column.dtype.kind != "f" and column.hasnans
+    if not has_gaps and (values := column.to_numpy()).dtype.kind in "biuf":
         return values
-    return np.where(column.isna(), "", values).astype(str)
+    return np.where(column.isna(), "", column.astype(object).map(str).to_numpy()).astype(str)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,17 +103,19 @@ class FrameIdentity(Identity):
         import pyarrow
 
         if len((frame := _with_index_as_columns(self.frame(keep))).columns):
-            yield pyarrow.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+            yield pyarrow.Table.from_pandas(frame, preserve_index=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArrowIdentity(Identity):
     columns: Sequence[str]
     default: Sequence[str]
+    index: Sequence[str] = ()  # the columns that pandas saved its index in, which are always kept
     read: "Callable[[list[str]], Iterator[pa.Table]]"
 
     def tables(self, keep: Keep) -> "Iterator[pa.Table]":
         names = kept_names(self.default if keep is None else keep, self.columns, self.name)
+        names = list(dict.fromkeys([*names, *self.index]))
         return self.read(names) if names else iter(())
 
 
@@ -116,10 +129,13 @@ class GridIdentity(Identity):
         return {name: found[name] for name in kept_names(keep, list(found), self.name)}
 
     def _columns(self, keep: Keep) -> dict[str, np.ndarray]:
-        return {
-            name: Coordinate(each.dims, dates.as_numpy(each)).spread(self.sizes)
-            for name, each in self.coordinates(keep).items()
-        }
+        """Dates that stay text get a column that names their calendar."""
+        columns = {}
+        for name, each in self.coordinates(keep).items():
+            columns[name] = Coordinate(each.dims, dates.as_numpy(each)).spread(self.sizes)
+            if columns[name].dtype.kind == "U" and "calendar" in each.attributes:
+                columns["calendar"] = np.full(len(columns[name]), each.attributes["calendar"])
+        return columns
 
     def tables(self, keep: Keep) -> "Iterator[pa.Table]":
         import pyarrow

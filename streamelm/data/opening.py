@@ -172,7 +172,7 @@ def _way_of_reading(schema: Schema) -> str:
 def open_like(data: Any, like: Schema | None, labels: Any = None, **given: Any) -> Dataset:
     """`data` as a model with the schema `like` reads it. `given` are options of `open_data`."""
     if np.asarray(given.get("columns", "")).dtype.kind == "b":
-        given["column_mask"] = np.ravel(given.pop("columns"))
+        given["column_mask"] = given.pop("columns")
     for name in given.keys() & {"sample_axes", "columns", "drop"}:
         given[name] = _words(given[name])
     if not isinstance(data, Dataset):

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from streamelm.data.schema import Schema
 from streamelm.errors import StreamelmError, UsageError
 
@@ -19,7 +17,7 @@ class ReadOptions:
     labels: str | None = None  # an array or column of the same file, if it has one of that name
     rows: Any = None  # text, a slice, a mask or row numbers
     selector: str | None = None  # the column that `rows` goes by, which is then not data
-    column_mask: np.ndarray | None = None
+    column_mask: Any = None  # booleans, perhaps with names or coordinates
     header: bool | None = None
     footer: int | None = None
     decimal: str | None = None

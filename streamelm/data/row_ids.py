@@ -71,7 +71,11 @@ def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
         frame = rows.identity.frame(keep)
         count = rows.source.n_rows
         if frame is None or frame.index.equals(pd.RangeIndex(count)):
-            frame = pd.DataFrame(frame, pd.RangeIndex(count)).set_axis(range(start, start + count))
+            frame = pd.DataFrame(frame, pd.RangeIndex(count))
+            own = rows.identity.numbering
+            frame.index = pd.Index(
+                own if own and own != range(count) else range(start, start + count)
+            )
         frames.append(frame if rows.selection is None else frame.iloc[_numbers(rows)])
         start += count
     _check_alike(data, [list(frame) for frame in frames])
@@ -81,13 +85,17 @@ def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
 def _selected_tables(rows: Input, keep: Keep, *, is_numbered: bool) -> "Iterator[pa.Table]":
     import pyarrow
 
-    start = 0
+    start, numbering = 0, rows.identity.numbering
     for table in rows.identity.tables(keep):
         numbers = np.arange(start, start := start + len(table))
         yield table if rows.selection is None else table.filter(rows.selection.holds(numbers))
     if not start:
-        numbers = pyarrow.table({"row": _numbers(rows)})
-        yield numbers if is_numbered else numbers.select([])
+        own = (
+            _numbers(rows)
+            if numbering is None
+            else numbering.start + numbering.step * _numbers(rows)
+        )
+        yield pyarrow.table({"row": own}).select([0] if is_numbered else [])
 
 
 class TableCursor:
@@ -103,10 +111,12 @@ class TableCursor:
         import pyarrow
 
         schema = None
-        is_numbered = keep is None and any(rows.selection is not None for rows in data.inputs)
+        first = data.inputs[0].identity.numbering or range(0)
+        is_selected = any(rows.selection is not None for rows in data.inputs)
+        is_numbered = keep is None and (is_selected or first != range(len(first)))
         for rows in data.inputs:
             for table in _selected_tables(rows, keep, is_numbered=is_numbered):
-                schema = table.schema.remove_metadata() if schema is None else schema
+                schema = table.schema if schema is None else schema
                 try:
                     if sorted(table.column_names) != sorted(schema.names):
                         raise KeyError

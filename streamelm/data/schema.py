@@ -102,6 +102,7 @@ class Schema(Record, kind="schema"):
     layout: Layout
     columns: tuple[str, ...] | None = None  # one for each column; or a table's one list column
     is_numbered: bool = False  # the columns' names are only 0, 1, 2, …, as pandas makes them up
+    chosen_from: int | None = None  # the count of unnamed columns, if `columns` are some of them
     is_annotated: bool = False  # from AnnData, where the order of the columns means nothing
     dims: tuple[str, ...] = ()  # the names of the array's axes
     coordinates: dict[str, Coordinate] = field(default_factory=dict)  # of the axes within a row

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streamelm.data.alignment import order_on_axes
 from streamelm.data.dataset import Dataset
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.columns import with_names
+from streamelm.data.readers.objects import library_of, xarray_grid
+from streamelm.data.row_ids import axes_of, frame_of
 from streamelm.data.runs import Runs
+from streamelm.data.schema import Axes, Coordinate
+from streamelm.data.source import RowFormat
+from streamelm.data.steps import ValueStep
 from streamelm.errors import StreamelmError, UsageError, listed
+from streamelm.matrices import Matrix
 
 _RANGE = re.compile(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*(?::\s*(\d+)?\s*)?")
 SAMPLE_RUNS, SHORTEST_RUN = 32, 16
@@ -37,7 +45,7 @@ def _mask_by_column(labels: Labels, text: str) -> np.ndarray:
     words = [str(value).strip() for value in values.tolist()]
     truths = {"true": "1", "false": "0", "1.0": "1", "0.0": "0"}
     plain = [truths.get(word.lower(), word) for word in words]
-    if not has_value and not {*plain} <= {"0", "1"}:
+    if not has_value and not {*plain} <= {"0", "1", "nan"}:
         raise StreamelmError(
             f"{column} is not true or false, but {listed(words, 5)}; use `--rows {column}={words[0]}`."
         )
@@ -45,11 +53,31 @@ def _mask_by_column(labels: Labels, text: str) -> np.ndarray:
     is_chosen = np.array([word == wanted for word in words], bool)
     if not is_chosen.any():  # it may be spelled in another way
         is_chosen = np.array(plain) == truths.get(wanted.lower(), wanted)
-    if not is_chosen.any() and values.dtype.kind in "iuf" and re.fullmatch(r"-?[\d.]+", wanted):
-        is_chosen = values == np.float64(wanted).astype(np.result_type(values, np.float32))
+    if not is_chosen.any() and values.dtype.kind == "f":
+        with suppress(ValueError):
+            is_chosen = values == values.dtype.type(wanted)
     if not is_chosen.any():
         raise StreamelmError(f"`--rows {text}` selects no rows; {column} has {listed(words, 10)}.")
     return np.append(is_chosen, False)[codes]  # a missing value has the code −1
+
+
+def _by_its_labels(
+    mask: Any, names: Callable[[], Any], axes: Callable[[], Axes], *, is_exact: bool
+) -> np.ndarray:
+    """A pandas or xarray mask, in the order of the rows or columns that have those names or axes."""
+    library = library_of(mask)
+    if library == "pandas" and mask.ndim == 1 and mask.dtype.kind == "b":
+        mask, wanted = mask.fillna(False).astype(bool), names()
+        if mask.index.is_unique and len(wanted) == len(mask) and set(wanted) == set(mask.index):
+            mask = mask.loc[list(wanted)]
+    elif library == "xarray" and mask.dtype.kind == "b" and set(mask.dims) <= set(axes().sizes):
+        sizes, coordinates = axes()
+        own = {dim: size for dim, size in sizes.items() if dim in mask.dims}
+        shared = {name: each for name, each in coordinates.items() if {*each.dims} <= {*own}}
+        grid = xarray_grid(mask, is_exact=is_exact)
+        order = order_on_axes(Axes(grid.sizes, grid.load()), Axes(own, shared), "The mask")
+        return Coordinate(tuple(own), mask.to_numpy().ravel()[order]).spread(sizes)
+    return np.asarray(mask)
 
 
 def _runs_of_array(given: np.ndarray, data: Dataset) -> Runs:
@@ -74,12 +102,18 @@ def chosen_rows(rows: Any, data: Dataset, open_column: Callable[[str], Labels]) 
         rows = _mask_by_column(open_column(column), rows)
     elif isinstance(rows, str) and (match := _RANGE.fullmatch(rows)):
         rows = slice(*(end and int(end) for end in match.groups()))
+    if isinstance(rows, slice) and rows.step == 0:
+        raise UsageError("The step of `--rows` cannot be 0.")
     if isinstance(rows, slice):
         rows = range(data.n_rows)[rows]
     is_run = (
         isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop <= data.n_rows
     )
-    runs = Runs.of(rows) if is_run else _runs_of_array(np.asarray(rows), data)
+    if not is_run:
+        rows = _by_its_labels(
+            rows, lambda: frame_of(data, []).index, lambda: axes_of(data), is_exact=True
+        )
+    runs = Runs.of(rows) if is_run else _runs_of_array(rows, data)
     if not runs:
         raise StreamelmError(f"`--rows` selects none of the {data.n_rows:,} rows of {data.name}.")
     return runs
@@ -96,16 +130,35 @@ def sampled(data: Dataset, count: int | None, seed: int) -> Dataset:
     return data.take(Runs.between(starts, starts + lengths))
 
 
-def with_column_mask(rows: Input, mask: np.ndarray) -> Input:
-    """Columns without names are known by their numbers from here on."""
-    width = rows.format.n_features
-    if width != mask.size:
-        if width == mask.sum() and rows.schema.columns:  # a model has chosen them already
-            return rows
+@dataclass(frozen=True, eq=False)
+class MaskCells(ValueStep):
+    """A grid stays whole, and the cells that are left out become always missing."""
+
+    is_kept: np.ndarray
+
+    def format(self, rows: RowFormat) -> RowFormat:
+        return rows.as_float()
+
+    def convert(self, values: Matrix) -> Matrix:
+        return np.where(self.is_kept, values, np.float32("nan"))
+
+
+def with_column_mask(rows: Input, given: Any) -> Input:
+    """Columns with neither names nor axes are known by their numbers from here on."""
+    schema, width = rows.schema, rows.format.n_features
+    axes = Axes(schema.row_sizes, schema.coordinates)
+    mask = _by_its_labels(given, lambda: schema.feature_names or (), lambda: axes, is_exact=False)
+    if width != mask.size and width == mask.sum() and schema.columns:
+        return rows  # a model has chosen them already
+    if mask.shape not in ((width,), schema.layout.row_shape):
         raise StreamelmError(
-            f"The mask has {mask.size:,} values for the {width:,} columns of {rows.name}."
+            f"The mask has the shape {mask.shape}, but a row of {rows.name} has "
+            f"{schema.layout.row_shape}."
         )
-    names = rows.schema.feature_names or [str(i) for i in range(width)]
+    if schema.feature_names:
+        return with_names(rows, schema.feature_names, ReadOptions(), mask)
+    if schema.is_grid or schema.coordinates:
+        return rows.with_step(MaskCells(mask.ravel()), schema)
     layout = replace(rows.layout, sample_axes=tuple(range(len(rows.layout.sample_axes))))
-    flat = replace(rows, schema=replace(rows.schema, layout=layout, dims=(), coordinates={}))
-    return with_names(flat, names, ReadOptions(), mask)
+    flat = replace(rows, schema=replace(schema, layout=layout, dims=(), chosen_from=width))
+    return with_names(flat, [str(i) for i in range(width)], ReadOptions(), mask.ravel())

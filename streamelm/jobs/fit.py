@@ -28,7 +28,7 @@ from streamelm.model.holdings import place_of
 from streamelm.model.state import FitState, Model
 from streamelm.options import OPTIONS
 from streamelm.preprocess.base import Recipe
-from streamelm.preprocess.pipeline import as_text, count_passes, foreseen, parse
+from streamelm.preprocess.pipeline import as_text, count_passes, foreseen, parse, replayed
 from streamelm.records import digest
 from streamelm.stats.diagnostics import drift
 
@@ -210,11 +210,13 @@ class FitJob:
         if not data.labels and not self.encoder_from:  # refuse before anything is read
             self._driver(planned, engine)
         data, absence_note = without_absent_rows(data, settings.missing)
-        data = self._sampled(data)
+        whole, data = data, self._sampled(data)
         if self.encoder_from:
             state = with_drift_note(fit_like(self.encoder_from, data, engine, settings.missing))
         else:
             state = self._fit_anew(data, engine, is_partial)
+        if data is not whole:  # a sample may have missed what a step needs for the other rows
+            replayed(state.steps, whole)
         data.check_unchanged()
         return state.with_notes(absence_note)
 

@@ -84,7 +84,8 @@ class Climatology(Fitted, kind="anomalies"):
             number = unseen[0] + 1
             name = calendar.month_name[number] if self.period == "month" else f"day {number}"
             raise StreamelmError(
-                f"{data.name} has rows of {name}, but the model saw none and has no mean for it."
+                f"{data.name} has rows of {name}, but the model saw none; fit on more rows, with "
+                "no `--sample`."
             )
         return groups
 

@@ -27,7 +27,7 @@ STEPS: dict[str, type[Recipe]] = {
 
 
 def parse(given: str | Sequence[str] | None) -> list[Recipe]:
-    words = given.split(",") if isinstance(given, str) else given or ()
+    words = given if isinstance(given, list | tuple) else str(given or "").split(",")
     recipes = []
     for word in filter(str.strip, map(str, words)):
         name, has_argument, argument = (part.strip() for part in word.partition("="))

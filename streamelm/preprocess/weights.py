@@ -11,7 +11,7 @@ from streamelm.data.locations import Location
 from streamelm.data.opening import open_like
 from streamelm.data.row_ids import axes_of
 from streamelm.data.schema import Axes, Coordinate
-from streamelm.data.steps import Batch, Step, TakeColumns, ValueStep
+from streamelm.data.steps import Batch, MissingValueError, Step, TakeColumns, ValueStep
 from streamelm.errors import MissingFileError, StreamelmError, UsageError
 from streamelm.matrices import Matrix, dense
 from streamelm.preprocess.base import Columns, Fitted, Recipe, Setting, as_floats, with_stored
@@ -81,7 +81,7 @@ def _weigh(weights: np.ndarray, setting: Setting, recipe: Recipe) -> Weigh:
     """They may be NaN where a column is always missing."""
     if not np.isfinite(kept := weights[setting.columns].astype(float)).all():
         column = setting.columns[~np.isfinite(kept)][0]
-        raise StreamelmError(
+        raise MissingValueError(  # the fit then looks for such columns, and comes back without them
             f"{recipe} gives no finite weight for column {column}, which has data."
         )
     return Weigh(kept)

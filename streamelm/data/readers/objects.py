@@ -16,7 +16,7 @@ from streamelm.data import labels
 from streamelm.data.alignment import align_to_schema
 from streamelm.data.files import File, Folder, Stored
 from streamelm.data.grid import GridSource, is_masked
-from streamelm.data.identity import FrameIdentity
+from streamelm.data.identity import FrameIdentity, GridIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.locations import PathLike
 from streamelm.data.options import ReadOptions
@@ -160,6 +160,14 @@ def _xarray_members(data: Any) -> dict[str, Member]:
     """A DataArray is the root."""
     whole = data if hasattr(data, "data_vars") else data.to_dataset(name="\0")
     return {str(name).strip("\0"): _xarray_member(whole[name]) for name in whole.variables}
+
+
+def xarray_grid(array: Any, *, is_exact: bool) -> GridIdentity:
+    """All axes of a DataArray, with their coordinates."""
+    sizes = {str(dim): size for dim, size in array.sizes.items()}
+    container = Container(NAME, _xarray_members(array))
+    load = partial(container.coordinates, "", tuple(sizes), is_exact=is_exact)
+    return GridIdentity(sizes=sizes, load=load)
 
 
 def _with_absence_of(rows: Input, path: PathLike | None, array: object) -> Input:
@@ -336,8 +344,6 @@ def open_labels(given: Any, schema: Schema) -> Labels:
     if library in ("zarr", "h5py") and given.dtype.kind in "iuf":
         return Labels(open_object(given, ReadOptions())[0])
     if library == "xarray" and set(schema.sample_dims) == set(given.dims):
-        found = Container("y", _xarray_members(given)).open_labels("", None)
-        assert found
-        values = given.to_numpy()
-        return labels.from_values(values, "y")._replace(grid=found.grid)
+        found = labels.from_values(given.to_numpy(), "y")
+        return found._replace(grid=xarray_grid(given, is_exact=True))
     return labels.from_values(given[...] if library in ("zarr", "h5py") else given, "y")

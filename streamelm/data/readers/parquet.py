@@ -78,6 +78,15 @@ class ParquetTable:
             schema = parquet.schema_arrow
         self.types = [_storage_type(kind) for kind in schema.types]
         index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self._index = [each for each in index if isinstance(each, str)]
+        counts = (
+            range(each["start"], each["stop"], each["step"])
+            for each in index
+            if isinstance(each, dict)
+        )
+        self._numbering = next(
+            (each for each in counts if len(each) == self.metadata.num_rows), None
+        )
         self.table = Table(
             file.name, schema.names, [_kind(field, index) for field in schema], self._head
         )
@@ -116,7 +125,7 @@ class ParquetTable:
 
         with self.opened() as parquet:
             for batch in parquet.iter_batches(1 << 14, columns=names, use_threads=False):
-                yield pyarrow.Table.from_batches([batch]).replace_schema_metadata()
+                yield pyarrow.Table.from_batches([batch])
 
     def open(self, options: ReadOptions) -> Input:
         assert self.metadata
@@ -135,6 +144,8 @@ class ParquetTable:
                 self.file.name,
                 columns=self.table.columns,
                 default=choice.others(self.table),
+                index=[name for name in self._index if name in choice.others(self.table)],
+                numbering=self._numbering,
                 read=self._tables,
             ),
         )

@@ -1,5 +1,6 @@
 """Results as variables with named axes and coordinates, for netCDF and xarray alike."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,13 @@ def grid_of(result: Result, meaning: Meaning) -> Grid:
     layout, schema, others = result.layout, meaning.columns, {}
     if tuple(sizes.values()) != layout.sample_shape:  # flat codes that go back to their grid
         sizes, coordinates = dict(zip(result.sample_dims, layout.sample_shape, strict=True)), {}
+    if list(sizes) == ["row"] and (dim := result.sample_dims[0]) in coordinates:  # codes in a table
+        sizes = {dim: sizes["row"]}
+        coordinates = {name: replace(each, dims=(dim,)) for name, each in coordinates.items()}
     within = schema.row_sizes if schema else dict.fromkeys(result.row_dims, layout.n_features)
     dims = layout.interleaved(list(sizes), list(within))
+    if meaning.reducer and "mode" in meaning.reducer.schema.dims:
+        raise StreamelmError("The input and the result both have mode; rename the input's.")
     if meaning.reducer:
         schema, others = meaning.reducer.schema, _maps(meaning.reducer)
         coordinates["mode"] = Coordinate(("mode",), np.arange(1, layout.n_features + 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from streamelm.data.readers.containers import MAIN_ARRAY
 from streamelm.data.row_ids import frame_of
 from streamelm.data.writers.outputs import Output
 from streamelm.data.writers.sinks import Meaning, Reducer, Result, Sink
-from streamelm.errors import require
+from streamelm.errors import StreamelmError, require
 from streamelm.matrices import dense
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def scores_key(reducer: Reducer) -> str:
@@ -50,16 +53,32 @@ def _gene_names(meaning: Meaning) -> list[str]:
     return [names[i] for i in meaning.reducer.columns] if meaning.reducer else list(names)
 
 
+def _storable(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """AnnData has text for its index, and neither dates nor lists, which become text too."""
+    frame = frame.reset_index() if frame.index.nlevels > 1 else frame.copy()
+    frame.index = frame.index.astype(str).astype(object)
+    for name in frame:
+        column = frame[name]
+        if column.dtype == object:
+            column = column.convert_dtypes(convert_string=False)
+        if column.dtype == object or column.dtype.kind in "mM":
+            column = column.astype(object).map(str, na_action="ignore")
+            column = column.astype("category") if column.hasnans else column
+        frame[name] = column
+    return frame
+
+
 @contextmanager
 def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
     anndata = require("anndata", "anndata", "An .h5ad output")
     import h5py
     import pandas as pd
 
-    obs, reducer = frame_of(meaning.data, meaning.keep), meaning.reducer
-    if obs.index.nlevels > 1:
-        obs = obs.reset_index()
-    obs.index = obs.index.astype(str).astype(object)
+    obs, reducer = _storable(frame_of(meaning.data, meaning.keep)), meaning.reducer
+    if taken := {"_index", *(() if result.layout.row_shape else [meaning.name])} & set(obs):
+        raise StreamelmError(
+            f"The output needs the name of the input's column {min(taken)}; leave it out with `--keep`."
+        )
     shape = result.layout.n_rows, result.layout.n_features
     parts = {"var": pd.DataFrame(index=pd.Index(_gene_names(meaning), dtype=object)), "obsm": {}}
     if reducer:

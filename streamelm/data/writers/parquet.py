@@ -33,6 +33,16 @@ def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> "dict[str,
     return {name: pyarrow.FixedSizeListArray.from_arrays(flat, values.shape[1])}
 
 
+def _for_pandas(kept: "pa.Schema") -> dict[str, str]:
+    """What pandas noted of these columns, by which it restores their types and its index."""
+    if not (noted := kept.pandas_metadata):
+        return {}
+    noted["columns"] = [each for each in noted["columns"] if each.get("field_name") in kept.names]
+    noted["index_columns"] = [each for each in noted["index_columns"] if each in kept.names]
+    noted["column_indexes"] = []
+    return {"pandas": json.dumps(noted)}
+
+
 class ParquetSink(Sink):
     is_ordered = True
 
@@ -62,7 +72,7 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
             f"The input has a column {min(twice)}, and so has the result; leave it out with `--keep`."
         )
     fields = [*ids.schema, *((name, column.type) for name, column in own.items())]
-    schema = pyarrow.schema(fields, {MARK: json.dumps(result.attributes)})
+    schema = pyarrow.schema(fields, {MARK: json.dumps(result.attributes)} | _for_pandas(ids.schema))
     # Computed floats neither repeat nor compress, and nobody filters by a list's extremes.
     plain = [field.name for field in schema if field.name not in own or not result.layout.row_shape]
     with (

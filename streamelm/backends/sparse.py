@@ -71,10 +71,13 @@ class SparseBlock(Block):
 
     @cached_property
     def moments(self) -> BlockMoments:
-        moments, row_squares = np.empty((4, self.raw.shape[1])), np.zeros(self.raw.shape[0])
-        parts = _parts(self.by_column, self.raw.dtype)
+        moments, row_squares = (
+            aligned_zeros((self.raw.shape[1], 8), float),
+            np.zeros(self.raw.shape[0]),
+        )
+        parts = _parts(self.raw, self.raw.dtype)
         sparse_kernels.measure_columns(*parts, *self.standardizer.double, moments, row_squares)
-        total, squares, low, high = moments
+        total, squares, low, high = moments[:, :4].T.copy()
         return BlockMoments(total, squares, low, high, row_squares)
 
 

@@ -220,25 +220,39 @@ def measure_columns(
     moments: np.ndarray,
     row_squares: np.ndarray,
 ) -> None:
-    """From CSC: each column's sum, squares, lowest and highest value, its zeros counted in."""
-    rows, empty_row = len(row_squares), 0.0
+    """From CSR: each column's sum, squares, lowest and highest value, its zeros counted in.
+
+    `moments` has a line for each column: those four, its count of values, its shift and its factor.
+    So a value touches one line of the cache.
+    """
+    empty_row = 0.0
+    largest = 1.7976931348623157e308  # the kernels may assume that there is no infinity
     for column in range(len(shift)):
-        zero = -shift[column] * factor[column]
-        start, stop = indptr[column], indptr[column + 1]
-        zeros = rows - (stop - start)
-        total, squares = zeros * zero, zeros * zero * zero
-        low = high = 0.0 if zeros else np.float64(data[start])
-        for i in range(np.uint64(start), np.uint64(stop)):
-            value = (data[i] - shift[column]) * factor[column]
-            total += value
-            squares += value * value
-            low, high = min(low, data[i]), max(high, data[i])
-            row_squares[np.uint32(indices[i])] += value * value - zero * zero
-        moments[0, column], moments[1, column] = total, squares
-        moments[2, column], moments[3, column] = low, high
-        empty_row += zero * zero
-    for row in range(rows):
-        row_squares[row] += empty_row
+        own = moments[column]
+        own[:] = 0
+        own[2], own[3] = largest, -largest
+        own[5], own[6] = shift[column], factor[column]
+        own[7] = (shift[column] * factor[column]) ** 2  # the square of a zero
+        empty_row += own[7]
+    for row in range(len(row_squares)):
+        squares = np.float64(empty_row)
+        for i in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            at, raw = np.uint32(indices[i]), np.float64(data[i])
+            value = (raw - moments[at, 5]) * moments[at, 6]
+            moments[at, 0] += value
+            moments[at, 1] += value * value
+            moments[at, 2] = min(moments[at, 2], raw)
+            moments[at, 3] = max(moments[at, 3], raw)
+            moments[at, 4] += 1
+            squares += value * value - moments[at, 7]
+        row_squares[row] = squares
+    for column in range(len(shift)):
+        own = moments[column]
+        zeros = len(row_squares) - own[4]
+        if zeros > 0:
+            own[0] -= zeros * shift[column] * factor[column]
+            own[1] += zeros * own[7]
+            own[2], own[3] = min(own[2], 0.0), max(own[3], 0.0)
 
 
 @Kernel

@@ -44,7 +44,7 @@ def slice_rows(matrix: Matrix, start: int, stop: int) -> Matrix:
 
 def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
     if isinstance(matrix, np.ndarray):
-        return matrix.take(columns, 1)
+        return matrix.take(columns, 1, mode="wrap")  # all are in range, and this is the fastest
     taken = matrix[:, columns]
     taken.sort_indices()
     return taken

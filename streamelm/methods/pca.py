@@ -24,7 +24,7 @@ from streamelm.stats.moments import ColumnSums
 from streamelm.stats.products import CrossProducts, Statistics
 
 ALWAYS_GRAM = 4096  # columns; above it, the solver goes by the predicted time
-USUAL_PASSES = 10  # of the iterated solver
+USUAL_PASSES = 5  # of the iterated solver, on dense rows
 EIGEN_SECONDS = 1e-11  # times d³, for the leading eigenvectors of XᵀX on one core
 SMALL_VARIANCE = 1e-6  # of the total: single precision cannot resolve less
 NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12

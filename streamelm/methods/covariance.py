@@ -3,6 +3,7 @@
 All work without the data's overall size, which keeps values of 1e±200 in range.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 FEW_ROWS = 2048  # up to which dense rows are held, and XXᵀ is formed
 HELD_SPARSE_BYTES = 128 << 20
+START_ROWS = 512  # of the sample, at least, from which the iteration starts
 STRIP_VECTORS = 32  # multiplied by held sparse rows at once
 TOLERANCE, MOST_ROUNDS = 1e-4, 100  # on the estimate of a variance's error; 1e-3 is promised
 
@@ -157,7 +159,7 @@ class Covariance:
     def by_sketches(
         self,
         passes: Passes,
-        sample: Matrix,
+        draw_sample: Callable[[], Matrix],
         wanted: int,
         rng: np.random.Generator,
         dtype: type[np.floating],
@@ -186,13 +188,16 @@ class Covariance:
         # Columns start with a weight by their spread, which is much of the way for sparse counts.
         spread = np.sqrt(self.diagonal) + 1e-2 * np.sqrt(self.diagonal.mean() or 1)
         start = rng.standard_normal((count, self.state.n_features), dtype) * spread.astype(dtype)
-        if isinstance(sample, np.ndarray) and len(sample) >= 2 * count:
-            start = self._start_from(sample, start)
-        del sample
+        if not passes.data.format.is_sparse and 2 * count <= START_ROWS:
+            start = self._start_from(draw_sample, start)
         return lobpcg(multiply, start, wanted, tolerance=TOLERANCE, max_rounds=MOST_ROUNDS)
 
-    def _start_from(self, sample: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def _start_from(self, draw_sample: Callable[[], Matrix], noise: np.ndarray) -> np.ndarray:
         """The sample's leading directions, with a little noise for those that it lacks."""
+        sample = draw_sample()
+        sample = sample[:: max(1, sample.shape[0] // START_ROWS)]
+        if sample.shape[0] < 2 * len(noise):
+            return noise
         origin = self.state.sums.columns.standardizer
         rows = Backend(noise.dtype).block(sample, origin).values
         rows *= self.stretch.astype(rows.dtype)

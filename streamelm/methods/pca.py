@@ -251,7 +251,7 @@ class WidePCA(PCA):
             else:
                 found = covariance.by_sketches(
                     passes,
-                    passes.sample(self).values,
+                    lambda: passes.sample(self).values,
                     wanted,
                     rng,
                     np.float64 if is_double else np.float32,

@@ -94,7 +94,8 @@ def _cells(data: Dataset, cost: Cost) -> int:
 
 def block_rows_for(data: Dataset, cost: Cost, scale: int = 1) -> int:
     """Rounding is done block by block, so this depends on neither the workers nor the budget."""
-    fitting = max(16, BLOCK_CELLS // _cells(data, cost))
+    copied = data.format.cells if len(data.steps) > 1 else 0  # by the steps
+    fitting = max(16, BLOCK_CELLS // (_cells(data, cost) + copied))
     # Narrow rows come in longer blocks, or Python's own time for each would be most of it.
     wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // _cells(data, cost)))
     return 1 << min(wanted, fitting).bit_length() - 1

@@ -9,7 +9,7 @@ import numpy as np
 from streamelm.data.dataset import Dataset
 from streamelm.data.identity import Keep
 from streamelm.data.inputs import Input
-from streamelm.data.schema import Axes
+from streamelm.data.schema import Axes, made_up_dims
 from streamelm.errors import StreamelmError, listed
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _check_alike(data: Dataset, names: list[list[str]]) -> None:
 
 def _sizes_in_file(rows: Input) -> dict[str, int]:
     shape = rows.source.layout.sample_shape
-    unnamed = ("row",) if len(shape) == 1 else tuple(f"row_{i}" for i in range(len(shape)))
+    unnamed = made_up_dims("row", len(shape))
     return dict(zip(rows.schema.sample_dims or unnamed, shape, strict=True))
 
 

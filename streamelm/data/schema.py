@@ -138,8 +138,17 @@ class Schema(Record, kind="schema"):
     def row_sizes(self) -> dict[str, int]:
         """The axes within a row, with made-up names where they have none."""
         shape = self.layout.row_shape
-        unnamed = ["feature"] if len(shape) == 1 else [f"feature_{i}" for i in range(len(shape))]
-        return dict(zip(self.row_dims or unnamed, shape, strict=True))
+        return dict(zip(self.row_dims or made_up_dims("feature", len(shape)), shape, strict=True))
+
+    @property
+    def names_or_numbers(self) -> tuple[str, ...]:
+        """The columns' names, or their numbers as text where they have none."""
+        return self.feature_names or tuple(map(str, range(self.n_features)))
+
+
+def made_up_dims(stem: str, count: int) -> tuple[str, ...]:
+    """Names for axes that have none."""
+    return (stem,) if count == 1 else tuple(f"{stem}_{i}" for i in range(count))
 
 
 def named(layout: Layout, names: Sequence[str], **fields: Any) -> Schema:

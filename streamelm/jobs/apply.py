@@ -15,7 +15,7 @@ from streamelm.backends.choice import BackendChoice, precision_for
 from streamelm.data.dataset import Dataset
 from streamelm.data.identity import Keep
 from streamelm.data.opening import open_like
-from streamelm.data.schema import Layout, Schema
+from streamelm.data.schema import Layout, Schema, made_up_dims
 from streamelm.data.steps import (
     BadValue,
     Batch,
@@ -92,7 +92,7 @@ AS_USUAL = Form()
 def _sample_dims(schema: Schema, shape: tuple[int, ...]) -> Sequence[str]:
     if len(schema.sample_dims) == len(shape):
         return schema.sample_dims
-    return ["row"] if len(shape) == 1 else [f"row_{i}" for i in range(len(shape))]
+    return made_up_dims("row", len(shape))
 
 
 def _map_dask_chunk(values: np.ndarray, task: MapTask, block_info: dict[Any, Any]) -> np.ndarray:

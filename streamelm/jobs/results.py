@@ -94,7 +94,7 @@ def rebuilt_rows(model: Model, data: Dataset, *, from_codes: bool) -> Rebuilt:
         schema, reordering = _as_stored(data)
     kept = model.kept_columns
     if any(step.selects is not None for step in model.steps):  # the other genes are not made up
-        names = model.schema.feature_names or tuple(map(str, range(schema.n_features)))
+        names = model.schema.names_or_numbers
         flat = Layout((len(kept),), (data.n_rows,))
         return Rebuilt(Schema(flat, tuple(names[i] for i in kept)), steps, units)
     if len(kept) < schema.n_features:

@@ -49,7 +49,7 @@ def _gene_names(meaning: Meaning) -> list[str]:
     schema = meaning.reducer.schema if meaning.reducer else meaning.columns
     if schema is None:
         return []
-    names = schema.feature_names or tuple(map(str, range(schema.n_features)))
+    names = schema.names_or_numbers
     return [names[i] for i in meaning.reducer.columns] if meaning.reducer else list(names)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         NMF,
         PCA,
         SELMAE,
+        USELM,
         RandomProjection,
         TiedAutoencoder,
     )
@@ -32,6 +33,7 @@ __all__ = [
     "PCA",
     "SELMAE",
     "SRP",
+    "USELM",
     "ELMClassifier",
     "ELMRegressor",
     "PCELMClassifier",
@@ -50,7 +52,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "estimators.reducers": ("SELMAE", "ELMAE", "PCA", "RandomProjection", "NMF", "TiedAutoencoder"),
+    "estimators.reducers": (
+        "SELMAE",
+        "ELMAE",
+        "USELM",
+        "PCA",
+        "RandomProjection",
+        "NMF",
+        "TiedAutoencoder",
+    ),
     "estimators.supervised": (
         "SRP",
         "StackedSRP",

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,14 @@ class Option:
         return self.kind(value)
 
 
+def number_or_word(text: str) -> int | float | str:
+    """`Option.checked` says what is wrong with anything that a setting does not take."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
 ACTIVATIONS = ("sigmoid", "linear", "tanh", "relu", "hardlim", "sine")
 RADIAL_ACTIVATIONS = ("gaussian", "multiquadric")
 DTYPES = ("float16", "float32", "float64")
@@ -57,12 +66,20 @@ OPTIONS = {
     "n_components": Option(
         "--L",
         int,
-        "Components or hidden nodes; for pca, also a share of the variance such as 0.95. Default: 100.",
+        "The count of outputs, or of a classifier's or regressor's nodes. For pca and with "
+        "--hidden, also a share of the variance, such as 0.95. Default: 100; for us-elm, 10.",
+    ),
+    "n_hidden": Option(
+        "--hidden",
+        int,
+        "Hidden nodes. With more than L, selm and elm give the leading directions, much as pca "
+        "does. Default: L; for us-elm, 2000.",
     ),
     "activation": Option(
         "--activation",
         str,
-        "The hidden nodes' function. The last two are for classifiers and regressors. Default: sigmoid.",
+        "The hidden nodes' function. The last two are for classifiers and regressors. Default: "
+        "sigmoid; for us-elm, tanh.",
         ACTIVATIONS + RADIAL_ACTIVATIONS,
     ),
     "C": Option(
@@ -86,7 +103,7 @@ OPTIONS = {
         words=("sqrt",),
         most=1,
     ),
-    "whiten": Option("--whiten", bool, "pca: give each component unit variance."),
+    "whiten": Option("--whiten", bool, "pca, or with --hidden: give each output unit variance."),
     "solver": Option(
         "--solver",
         str,
@@ -131,7 +148,9 @@ OPTIONS = {
         "coslat and weights=NAME|PATH.",
     ),
     "sample": Option("--sample", int, "Fit on this many rows, in runs spread over the data."),
-    "normalize": Option("--normalize", bool, "Give each output row the length 1."),
+    "normalize": Option(
+        "--normalize", bool, "Give each output row the length 1. Default: only for us-elm."
+    ),
     "random_state": Option(
         "--seed", int, "Seed of the weights and the sample. Default: 0.", may_be_zero=True
     ),

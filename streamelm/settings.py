@@ -12,7 +12,16 @@ from typing import Any, TypeVar
 from streamelm.options import OPTIONS, Option
 
 # Those that `refit` can change without another pass, where a method has them.
-SOLVE_SETTINGS = ("n_components", "C", "orthonormal", "whiten", "eta", "project", "normalize")
+SOLVE_SETTINGS = (
+    "n_components",
+    "n_hidden",
+    "C",
+    "orthonormal",
+    "whiten",
+    "eta",
+    "project",
+    "normalize",
+)
 
 
 @dataclass(eq=False, repr=False)

@@ -136,6 +136,7 @@ def small(method, **settings):
 
     kind = ESTIMATORS[method]
     limits = {"max_passes": 8} if hasattr(kind, "max_passes") else {}
+    limits |= {"n_hidden": 60} if method == "us-elm" else {}
     return kind(6, **limits | settings)
 
 

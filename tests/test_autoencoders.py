@@ -49,7 +49,9 @@ def test_scalings(kind, activation, scale):
     np.testing.assert_allclose(model.scale_, divisor, rtol=1e-10)
     assert relative_error(model.components_, exact_beta(model, x)) < 1e-8
     target, output = scaled(model, x), hidden(model, x) @ model.components_
-    assert model.nmse_ == pytest.approx(np.mean((output - target) ** 2) / np.ptp(target))
+    unit = x.std(0) if scale == "feature" else np.sqrt(x.var(0).mean())  # one scale for NMSE
+    errors = (output - target) * model.scale_ / unit
+    assert model.nmse_ == pytest.approx(np.mean(errors**2) / np.ptp((x - x.mean(0)) / unit))
     np.testing.assert_allclose(model.transform(x), target @ model.components_.T, atol=1e-8)
     np.testing.assert_allclose(model.reconstruct(x), output * model.scale_ + model.mean_, atol=1e-8)
 

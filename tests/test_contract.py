@@ -68,6 +68,8 @@ def test_fit_transform_and_inverse(method):
         )
         < 1e-3
     )
+    if Trait.DECODER not in METHODS[method].traits:
+        assert relative_error(model.reconstruct(X), model.inverse_transform(codes)) < 1e-5
     if method != "nmf":
         assert relative_error(codes, (X - model.mean_) / model.scale_ @ model.components_.T) < 1e-5
 
@@ -86,6 +88,7 @@ def test_rows_can_be_added_and_merged(method):
 def test_commands(method):
     np.savez("d.npz", X=X, y=Y)
     passes = ["--max-passes", 8] * hasattr(ESTIMATORS[method], "max_passes")
+    passes += ["--hidden", small(method).n_hidden] if method == "us-elm" else []
     words = ["fit", "d.npz", "--labels", "y", "--method", method, "--L", 6, *passes]
     assert run(*words, "--dry-run")["rows"] == run(*words, "-o", "m.npz")["rows"] == 6000
     model = small(method).fit(X, Y)

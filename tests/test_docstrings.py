@@ -46,7 +46,8 @@ def test_docstring_and_its_example(name):
 
 @pytest.mark.parametrize("method", ESTIMATORS)
 def test_the_attributes_are_those_that_are_listed(method):
-    model = small(method).fit(*labelled(300))
+    nodes = {"n_hidden": 20} if "n_hidden" in settings_of(method) else {}
+    model = small(method, **nodes).fit(*labelled(300))
     listed = {
         name.strip()
         for entry in NumpyDocString(inspect.getdoc(model))["Attributes"]

@@ -11,9 +11,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 import streamelm
-from streamelm import NMF, PCA, SELMAE, SRP, ELMClassifier, RandomProjection, figures
+from streamelm import ELMAE, NMF, PCA, SELMAE, SRP, ELMClassifier, RandomProjection, figures
 from streamelm.data.steps import HoldOut
-from support import invoke, labelled, peak_memory, refusal, run, store, table, tiled_store
+from streamelm.quality.maps import upright_columns
+from support import invoke, labelled, ocean, peak_memory, refusal, run, store, table, tiled_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
 X, Y = labelled(1500, 36)
@@ -25,8 +26,11 @@ X, Y = labelled(1500, 36)
 def test_measures(kind, form):
     model, (x, y) = kind(8).fit(X, Y), labelled(1200, 36, seed=1)
     got, codes = streamelm.evaluate(model, form(x), y, nodes=50), model.transform(x)
-    rebuilt = model.reconstruct(x) if kind is SELMAE else model.inverse_transform(codes)
-    target, errors = (x - model.mean_) / model.scale_, ((rebuilt - x) / model.scale_) ** 2
+    unit = np.sqrt(X.var(0).mean())  # the same for every method, whatever its own scale
+    target, errors = (x - X.mean(0)) / unit, ((model.inverse_transform(codes) - x) / unit) ** 2
+    if kind is SELMAE:
+        wanted = 1 - np.mean((model.reconstruct(x) - x) ** 2) / x.var(0).mean()
+        assert got["explained"] > got["decoder_explained"] == pytest.approx(wanted, abs=1e-4)
     assert got["nmse"] == pytest.approx(errors.mean() / np.ptp(target), rel=1e-4)
     assert got["explained"] == pytest.approx(1 - errors.mean() / target.var(0).mean(), abs=1e-4)
     weights = model.components_.toarray() if kind is SRP else model.components_
@@ -54,10 +58,25 @@ def test_error_by_size_is_that_of_refit(kind):
     model = kind(12).fit(X)
     assert [row["L"] for row in model.by_size()] == [1, 2, 5, 10, 12]
     for row in model.by_size():
-        wanted = streamelm.evaluate(model.refit(n_components=row["L"]), X)
-        assert [row[key] for key in ("nmse", "explained", "sparsity")] == pytest.approx(
-            [wanted[key] for key in ("nmse", "explained", "sparsity")], rel=1e-4
-        )
+        smaller = model.refit(n_components=row["L"])
+        assert [row["nmse"], row["explained"]] == pytest.approx([smaller.nmse_, smaller.explained_])
+        codes = streamelm.evaluate(smaller, X)
+        assert row["sparsity"] == pytest.approx(codes["sparsity"])
+        assert row["explained"] < codes["explained"] + 1e-5
+        assert kind is SELMAE or row["nmse"] == pytest.approx(codes["nmse"], rel=1e-4)
+
+
+def test_nmse_ranks_methods_as_their_errors_do():
+    x = table(dtype="u1")
+    pca, selm = PCA(5).fit(x), SELMAE(5).fit(x)
+    assert pca.nmse_ / selm.nmse_ == pytest.approx((1 - pca.explained_) / (1 - selm.explained_))
+    assert pca.nmse_ == pytest.approx(PCA(5, scale="global").fit(x).nmse_)
+
+
+def test_a_stored_model_gets_its_nmse_on_the_common_scale():
+    rows = np.arange(240.0).reshape(40, 6) ** 2 % 17
+    model = streamelm.load(Path(__file__).parent / "stored" / "format-1" / "pca.npz")
+    assert model.nmse_ == pytest.approx(streamelm.evaluate(model, rows)["nmse"])
 
 
 def test_compare_matches_separate_fits():
@@ -65,7 +84,14 @@ def test_compare_matches_separate_fits():
     rows = streamelm.compare(
         X,
         Y,
-        methods=["selm:linear", "selm", "pca", "srp"],
+        methods=[
+            "selm:linear",
+            "selm",
+            "selm:hidden=30",
+            "elm:linear:n_hidden=20:whiten",
+            "pca",
+            "srp",
+        ],
         n_components=[8, 3],
         seeds=2,
         test=test,
@@ -75,6 +101,10 @@ def test_compare_matches_separate_fits():
     makers = {
         "selm:linear": lambda L, seed: SELMAE(L, activation="linear", random_state=seed),
         "selm": lambda L, seed: SELMAE(L, random_state=seed),
+        "selm:hidden=30": lambda L, seed: SELMAE(L, n_hidden=30, random_state=seed),
+        "elm:linear:n_hidden=20:whiten": lambda L, seed: ELMAE(
+            L, n_hidden=20, activation="linear", whiten=True, random_state=seed
+        ),
         "pca": lambda L, seed: PCA(L, scale="global"),
         "srp": lambda L, seed: SRP(L, random_state=seed),
     }
@@ -105,6 +135,10 @@ def test_compare_command():
     assert "±" in invoke(*words, "--seeds", 2, "--test", "d.npz").stdout
     assert len(run(*words)["results"]) == 6
     assert "not kmeans" in refusal(*words, "--methods", "pca,kmeans", status=2)
+    assert "nodes, in selm:nodes=9, is not" in refusal(
+        *words, "--methods", "selm:nodes=9", status=2
+    )
+    assert "same for all methods" in refusal(*words, "--methods", "pca:scale=none", status=2)
     assert "--eta applies to none" in refusal(*words, "--eta", 1, status=2)
 
 
@@ -124,6 +158,38 @@ def test_report_shows_users_text_as_text():
     assert len(images) == 3  # the scatter, the components and the reconstructions
     assert set(names) <= {node.text for node in images[0].iter()}
     assert "--force" in refusal("evaluate", "m.npz", path, "--report", "r.html")
+
+
+def report_of(*words):
+    """The page, and the words in each of its figures."""
+    run(*words, "--report", "r.html", "--force")
+    page = Path("r.html").read_text(encoding="utf-8")
+    figures = (base64.b64decode(code) for code in re.findall('base64,([^"]*)', page))
+    return page, [{node.text for node in ElementTree.fromstring(svg).iter()} for svg in figures]
+
+
+def test_report_defines_its_measures_and_has_a_baseline():
+    np.savez("d.npz", X=X.reshape(-1, 6, 6), y=Y)
+    words = "--labels", "y", "--nodes", 30, "--methods", "pca", "--L", "1,2"
+    page, texts = report_of("compare", "d.npz", *words)
+    assert {"NMSE", "variance explained", "recall", "accuracy"} < {*re.findall("<dt>(.*?)<", page)}
+    is_test = HoldOut(0, is_test=True).holds(range(len(X)))
+    raw = ELMClassifier(30, scale="global").fit(X[~is_test], Y[~is_test])
+    assert re.search(f"<td>raw rows.*{raw.score(X[is_test], Y[is_test]):.2%}", page)
+    assert "Variance explained" in texts[0]
+    assert any({"Accuracy on held-out rows", "raw rows"} < each for each in texts)
+    first = PCA(1).fit(X).explained_variance_ratio_[0]
+    assert any(f"1: {100 * first:.3g}%" in each for each in texts)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("dims", [("lat", "lon"), ("lon", "lat")])
+def test_maps_have_north_at_the_top(step, dims):
+    cube = ocean(5).isel(lat=slice(None, None, step), lon=slice(None, None, step))
+    cube = cube.transpose("time", *dims)
+    columns = upright_columns(streamelm.open_data(cube).schema)
+    np.testing.assert_array_equal(cube.values[0].ravel()[columns], ocean(5).values[0, ::-1])
+    assert upright_columns(streamelm.open_data(cube.values).schema) is None
 
 
 def test_figures_draw_what_they_are_given():

@@ -83,7 +83,7 @@ def convert(paths: tuple[str, ...], **chosen: Any) -> None:
 COMMANDS = [
     _command("transform", "Reduce the rows of DATA."),
     _command("inverse", "Take reduced rows back to the input's shape and units."),
-    _command("reconstruct", "Pass DATA through the auto-encoder, which also removes noise."),
+    _command("reconstruct", "Give the rows of DATA as the model rebuilds them."),
     click.option(
         "--scores", is_flag=True, help="Write a score for each class in place of the class."
     )(_command("predict", "Predict the class or the targets of each row of DATA.")),

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LEFT_TO_INFO = (
     "row_shape",
     "seed",
-    *(set(OPTIONS) - {"scale", "activation", "C", "eta", "preprocess"}),
+    *(set(OPTIONS) - {"n_hidden", "scale", "activation", "C", "eta", "preprocess"}),
 )
 
 
@@ -37,6 +37,7 @@ def _write_model(
     from streamelm.data.files import Folder
     from streamelm.data.locations import Location
     from streamelm.data.writers.outputs import Output
+    from streamelm.jobs.describe import describe_model
     from streamelm.jobs.fit import solve
     from streamelm.model.file import write_model
 
@@ -56,7 +57,7 @@ def _write_model(
         "seconds": time.perf_counter() - started,
         "model": output.name,
     }
-    show(model.summary(for_command_line) | run, chosen["as_json"], _LEFT_TO_INFO)
+    show(describe_model(model, for_command_line) | run, chosen["as_json"], _LEFT_TO_INFO)
 
 
 _checkpoints = options.together(
@@ -175,11 +176,11 @@ def merge(models: tuple[str, ...], **chosen: Any) -> None:
 def refit(model: str, **chosen: Any) -> None:
     """Solve MODEL again from its stored sums, reading no data."""
     started = time.perf_counter()
-    from streamelm.jobs.fit import with_settings
+    from streamelm.jobs.fit import refit_changes, with_settings
 
     def make(engine: "Engine") -> "FitState":
         ((_, state),) = _loaded([model], engine)
-        return with_settings(state, options.given(chosen, SOLVE_SETTINGS))
+        return with_settings(state, refit_changes(state, options.given(chosen, SOLVE_SETTINGS)))
 
     _write_model(make, chosen, started, [model])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamelm.errors import for_command_line
-from streamelm.options import METRICS
+from streamelm.options import METRICS, number_or_word
 from streamelm_cli import options
 from streamelm_cli.printing import show
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @options.as_json
 def info(paths: tuple[str, ...], **chosen: Any) -> None:
     """Describe a model, or what streamelm sees in DATA."""
-    from streamelm.jobs.describe import describe_data
+    from streamelm.jobs.describe import describe_data, describe_model
     from streamelm.model.file import is_model
 
     if len(paths) == 1 and is_model(paths[0]):
@@ -30,13 +30,15 @@ def info(paths: tuple[str, ...], **chosen: Any) -> None:
         from streamelm.quality.metrics import by_size
 
         model = load_model(paths[0])
-        show(model.summary(for_command_line) | {"by_size": by_size(model)}, chosen["as_json"])
+        show(
+            describe_model(model, for_command_line) | {"by_size": by_size(model)}, chosen["as_json"]
+        )
     else:
         show(describe_data(options.dataset(paths, chosen)), chosen["as_json"])
 
 
 def _numbers(text: str) -> list[int | float | str]:
-    return [options.number_or_word(word) for word in text.split(",")]
+    return [number_or_word(word) for word in text.split(",")]
 
 
 def _sizes(text: str) -> list[int]:
@@ -112,7 +114,7 @@ _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
     "--methods",
     default="selm,pca,rp",
     show_default=True,
-    help="A name may end in an activation, as in selm:linear.",
+    help="A name may be followed by settings of its own, as in selm:linear:hidden=500 or pca:whiten.",
 )
 @click.option(
     "--L",
@@ -141,7 +143,7 @@ def compare(paths: tuple[str, ...], methods: str, sizes: list[Any] | None, **cho
             chosen["test"], chosen | {"labels": labels, "rows": None}, data.schema
         )
     trials = Trials(
-        names=[name.strip().lower() for name in methods.split(",")],
+        names=[name.strip() for name in methods.split(",")],
         sizes=sizes,
         seeds=chosen["seeds"],
         nodes=chosen["nodes"],

@@ -1,12 +1,11 @@
 """Each option, defined once. Those for settings are made from the library's own table."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamelm.options import OPTIONS
+from streamelm.options import OPTIONS, number_or_word
 from streamelm.settings import SOLVE_SETTINGS, RunSettings, setting_names
 
 if TYPE_CHECKING:
@@ -30,19 +29,12 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def number_or_word(text: str) -> int | float | str:
-    """The library says what is wrong with anything that a setting does not take."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
-
-
 def _setting(name: str) -> Decorator:
     """It is None unless given, so that a method's own default, or a model's setting, can hold."""
     option = OPTIONS[name]
     if option.kind is bool:
-        return click.option(option.flag, name, is_flag=True, default=None, help=option.help)
+        flags = f"{option.flag}/--no-{option.flag.removeprefix('--')}"
+        return click.option(flags, name, default=None, help=option.help)
     if option.choices or option.kind is str:
         kind = click.Choice(option.choices, case_sensitive=False) if option.choices else str
         return click.option(option.flag, name, type=kind, help=option.help)

@@ -32,5 +32,6 @@ def show(result: dict[str, Any], as_json: bool, hidden: Sequence[str] = ()) -> N
     for note in result.get("notes", ()):
         click.echo(f"Note: {note}")
     if len(result.get("by_size", ())) > 1:
-        click.echo("\nWith fewer components (`refit --L`):")
+        bound = " at least" if result["error_of"] == "decoder" else ""
+        click.echo(f"\nWith fewer outputs (refit --L), the codes keep{bound}:")
         _echo_aligned([line[1:] for line in tables.table(result["by_size"])])

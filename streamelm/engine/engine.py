@@ -161,7 +161,7 @@ class Engine:
         if self.settings.progress:
             logger.info(text)
 
-    def sample(self, data: Dataset, cost: Cost, seed: int) -> Batch:
+    def sample(self, data: Dataset, cost: Cost, seed: int, spread: int = 1) -> Batch:
         """The rows of `sampling.sample_runs` after the steps, for a pass that will cost `cost`."""
         plan = self.plan(data, cost)
         storage = data.source.storage
@@ -172,7 +172,7 @@ class Engine:
                 loader.submit(BackendChoice(precision=self.settings.precision).load_kernels)
             count = sampling.RUNS
             while True:  # where rows are dropped, it may take more runs to find enough
-                runs = sampling.sample_runs(data, seed, count)
+                runs = sampling.sample_runs(data, seed, count, spread)
                 groups = sampling.groups_to_read(
                     runs, max(storage.chunk_rows, 4096 if storage.is_in_memory else 1)
                 )

@@ -47,6 +47,11 @@ class Cost:
         cells = data.format.cells
         return cls(flops_per_row=cells, cells_per_row=cells, needs_kernels=False, **more)
 
+    def __add__(self, other: "Cost") -> "Cost":
+        """Of both steps in one pass."""
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return Cost(**sums | {"needs_kernels": self.needs_kernels or other.needs_kernels})
+
 
 @dataclass(frozen=True)
 class Capacity:

@@ -37,11 +37,15 @@ def sample_bytes(data: Dataset) -> int:
     )
 
 
-def sample_runs(data: Dataset, seed: int, count: int) -> list[range]:
-    """A run of consecutive rows from each of `count` equal stretches. Chunks have no say in it."""
+def sample_runs(data: Dataset, seed: int, count: int, spread: int = 1) -> list[range]:
+    """A run of consecutive rows from each of `count` equal stretches. Chunks have no say in it.
+
+    With `spread`, the runs are so many times more, and shorter by as much.
+    """
     length = run_rows(data.source.format)
     if data.n_rows <= count * length:
         return list(cut(range(data.n_rows), length))
+    count, length = count * spread, max(1, length // spread)
     rng = np.random.default_rng([seed, 1])
     edges = [data.n_rows * i // count for i in range(count + 1)]
     starts = [int(rng.integers(a, b - length + 1)) for a, b in itertools.pairwise(edges)]

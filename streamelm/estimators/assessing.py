@@ -99,7 +99,8 @@ def compare(
     y : array-like, path or str, optional
         The labels, or the name of an array or column in `X`.
     methods : sequence of str, default=("selm", "pca", "rp")
-        The reducers. A name may end in an activation, as in "selm:linear".
+        The reducers. A name may be followed by settings of its own, as in "selm:linear",
+        "selm:n_hidden=500" or "pca:whiten".
     n_components : int or sequence of int, optional
         The sizes to try. By default 10, 20 and 40.
     seeds : int, default=1

@@ -1,4 +1,4 @@
-"""What all estimators share, and a class for each thing that some of them can do."""
+"""What all estimators share: fitting, saving, and applying a model to rows."""
 
 import dataclasses
 import numbers
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 
@@ -20,7 +19,6 @@ from streamelm.data.locations import Location, PathLike
 from streamelm.data.opening import is_path, join_inputs, open_like
 from streamelm.data.readers.objects import library_of
 from streamelm.data.schema import Schema
-from streamelm.data.writers.grids import grid_of
 from streamelm.data.writers.outputs import Output
 from streamelm.engine.engine import Engine
 from streamelm.engine.sampling import sample_size
@@ -28,16 +26,15 @@ from streamelm.errors import StreamelmError, StreamelmWarning, UsageError, for_p
 from streamelm.estimators import labelled
 from streamelm.estimators.fitted import Fitted, places_of, with_rows_of
 from streamelm.jobs.apply import AS_USUAL, Form
-from streamelm.jobs.fit import FitJob, solve, with_settings
+from streamelm.jobs.describe import describe_model, notes_on
+from streamelm.jobs.fit import FitJob, refit_changes, solve, with_settings
 from streamelm.jobs.prepare import labelled_for, without_absent_rows
-from streamelm.jobs.results import reducer_of
 from streamelm.jobs.update import update
-from streamelm.matrices import Matrix, is_finite, stored_values
+from streamelm.matrices import is_finite, stored_values
 from streamelm.methods.registry import METHODS, Trait, method_of, settings_of
 from streamelm.model.file import is_model, write_model
 from streamelm.model.layers import Layer
-from streamelm.model.state import FitState, Solution
-from streamelm.quality.metrics import by_size
+from streamelm.model.state import Solution
 from streamelm.settings import RunSettings, checked, setting_names
 
 # Whatever `open_data` takes or returns. Most of these types belong to optional libraries.
@@ -125,8 +122,8 @@ class Estimator(RunSettings, BaseEstimator):
         self._state = fitted
         return self
 
-    def _warn_of(self, state: FitState) -> None:
-        for note in state.notes:
+    def _warn_of(self, notes: Sequence[str]) -> None:
+        for note in notes:
             warnings.warn(for_python(note), StreamelmWarning, stacklevel=3)
 
     def _labels(self, y: Data) -> Data:
@@ -200,7 +197,7 @@ class Estimator(RunSettings, BaseEstimator):
         with Engine(self) as engine:
             model = solve(job.run(data, engine))
         self._keep(Fitted(model, self._run_settings(), places_of(data)))
-        self._warn_of(model)
+        self._warn_of(notes_on(model))
         return self
 
     def refit(self, **changes: Any) -> Self:
@@ -209,7 +206,9 @@ class Estimator(RunSettings, BaseEstimator):
         Parameters
         ----------
         **changes : dict
-            New values of `n_components`, `C`, `orthonormal`, `whiten`, `eta`, `project` or `normalize`.
+            New values of `n_components`, `n_hidden`, `C`, `orthonormal`, `whiten`, `eta`,
+            `project` or `normalize`. An ELM auto-encoder keeps all its nodes for fewer outputs,
+            unless `n_hidden` is given too.
 
         Returns
         -------
@@ -223,6 +222,7 @@ class Estimator(RunSettings, BaseEstimator):
         >>> streamelm.PCA(2).fit(x).refit(n_components=4).n_components_
         4
         """
+        changes = refit_changes(self._fitted.state, changes)
         own = {
             name: value for name, value in changes.items() if name not in setting_names(RunSettings)
         }
@@ -268,7 +268,7 @@ class Estimator(RunSettings, BaseEstimator):
         >>> streamelm.PCA(2).fit(x).summary()["rows"]
         200
         """
-        return self._fitted.model.summary()
+        return describe_model(self._fitted.model)
 
     def _apply(
         self,
@@ -381,7 +381,7 @@ class Additive(Estimator):
                 )
             else:
                 return self._with_first_rows(before, data, engine)
-        self._warn_of(state)
+        self._warn_of(state.notes)
         return self._keep(Fitted(state, self._run_settings(), places))
 
     def _with_first_rows(self, before: Fitted | None, data: Dataset, engine: Engine) -> Self:
@@ -397,7 +397,7 @@ class Additive(Estimator):
         )
         if whole.n_rows >= sample_size(whole):
             state = job.run(whole, engine, is_partial=True)
-            self._warn_of(state)
+            self._warn_of(state.notes)
             return self._keep(Fitted(state, self._run_settings(), places))
         job.dry_run(whole, engine)  # refuses settings that do not suit these rows
         fitted = Fitted(job, self._run_settings(), places, kept)
@@ -413,231 +413,3 @@ class HasEncoder(Estimator):
     def encoder_(self) -> Layer | None:
         """H = g((x − mean) / scale @ weights + bias); None for a network with linear nodes."""
         return method_of(self._fitted.state).encoder(self._fitted.state)
-
-
-class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """Reduces rows to codes."""
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    def transform(
-        self,
-        X: Data,
-        *,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        keep: str | Sequence[str] | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Data:
-        """Reduce the rows.
-
-        Parameters
-        ----------
-        X : array-like, path or Dataset
-            The rows: anything that `open_data` takes or returns.
-        out : path, optional
-            Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .parquet, .h5ad, .nc or .npy file.
-        overwrite : bool, default=False
-            Replace an existing output.
-        keep : str or sequence of str, optional
-            The input's columns that `out` carries. By default, those that are not data.
-        dtype : {"float16", "float32", "float64"}, optional
-            Of the result. By default float32, or float64 for input that needs it.
-
-        Returns
-        -------
-        ndarray, dask array or path
-            The codes, one row for each. They are lazy for a dask array, and with `out` that
-            path is returned.
-
-        Examples
-        --------
-        >>> import numpy as np, streamelm
-        >>> x = np.random.default_rng(0).random((200, 6))
-        >>> streamelm.PCA(2).fit(x).transform(x[:5]).shape
-        (5, 2)
-        """
-        return self._apply("transform", X, out, overwrite, Form.of(keep, dtype))
-
-    def annotate(self, adata: Data) -> None:
-        """Add the codes and the components to an AnnData object, where scanpy looks for them.
-
-        Parameters
-        ----------
-        adata : AnnData
-            Raw cells. It gets `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, or the like
-            under another method's name.
-
-        Examples
-        --------
-        >>> import anndata, numpy as np, streamelm
-        >>> adata = anndata.AnnData(np.random.default_rng(0).random((200, 6)))
-        >>> streamelm.PCA(2).fit(adata).annotate(adata)
-        >>> adata.obsm["X_pca"].shape
-        (200, 2)
-        """
-        if library_of(adata) != "anndata":
-            raise TypeError(f"annotate takes an AnnData object, not {type(adata).__name__}.")
-        codes = np.asarray(self._apply("transform", adata))
-        labelled.annotate(adata, codes, reducer_of(self._fitted.model))
-
-    def to_xarray(self, X: Data) -> Data:
-        """Reduce the rows, and give the codes and the components with their coordinates.
-
-        Parameters
-        ----------
-        X : array-like, path or Dataset
-            The rows: anything that `open_data` takes or returns.
-
-        Returns
-        -------
-        xarray.Dataset
-            What a .nc output holds: `scores`, `components` and, for PCA,
-            `explained_variance` and `explained_variance_ratio`.
-
-        Examples
-        --------
-        >>> import numpy as np, streamelm, xarray as xr
-        >>> x = xr.DataArray(np.random.default_rng(0).random((50, 3, 4)), dims=("time", "y", "x"))
-        >>> streamelm.PCA(2).fit(x).to_xarray(x).components.dims
-        ('mode', 'y', 'x')
-        """
-        applier = self._fitted.applier("transform")
-        data = self._open(X, None, applier.schema)
-        prepared = applier.prepare(data, self.precision, self.missing, is_grid=True)
-        grid = grid_of(prepared.result, prepared.meaning)
-        with Engine(self._run_settings()) as engine:
-            return labelled.as_xarray(applier.to_array(data, engine, self.missing), grid)
-
-    def by_size(self) -> list[dict[str, Any]]:
-        """Give the training error at smaller L, from the stored sums.
-
-        Returns
-        -------
-        list of dict
-            A row for L = 1, 2, 5, 10 and so on; none where the sums cannot tell.
-
-        Examples
-        --------
-        >>> import numpy as np, streamelm
-        >>> x = np.random.default_rng(0).random((200, 6))
-        >>> [row["L"] for row in streamelm.PCA(3).fit(x).by_size()]
-        [1, 2, 3]
-        """
-        return by_size(self._fitted.model)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self._fitted.model.n_components
-
-
-class Projection(Reducer):
-    """Has components, and so a way back."""
-
-    def inverse_transform(
-        self,
-        X: Data,
-        *,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        keep: str | Sequence[str] | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Data:
-        """Take codes back to rows, by least squares.
-
-        Parameters
-        ----------
-        X : array-like, path or Dataset
-            What `transform` gave.
-        out : path, optional
-            Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .parquet, .h5ad, .nc or .npy file.
-        overwrite : bool, default=False
-            Replace an existing output.
-        keep : str or sequence of str, optional
-            The input's columns that `out` carries. By default, those that are not data.
-        dtype : {"float16", "float32", "float64"}, optional
-            Of the result. By default float32, or float64 for input that needs it.
-
-        Returns
-        -------
-        ndarray, dask array or path
-            The rows, in the input's shape and units. They are lazy for a dask array, and with
-            `out` that path is returned.
-
-        Examples
-        --------
-        >>> import numpy as np, streamelm
-        >>> x = np.random.default_rng(0).random((200, 6))
-        >>> model = streamelm.PCA(6).fit(x)
-        >>> np.allclose(model.inverse_transform(model.transform(x)), x)
-        True
-        """
-        return self._apply("inverse", X, out, overwrite, Form.of(keep, dtype))
-
-    @property
-    def components_(self) -> Matrix:
-        """The components, one in each row."""
-        return self._solution.projection
-
-
-class HasTrainingError(Projection):
-    """Knows how well it rebuilds the rows that it was fitted on."""
-
-    @property
-    def nmse_(self) -> float:
-        """The normalised mean squared error on the training rows."""
-        return self._solution.metrics["nmse"]
-
-    @property
-    def explained_(self) -> float:
-        """The fraction of the training rows' variance that their reconstruction has."""
-        return self._solution.metrics["explained"]
-
-
-class Autoencoder(HasEncoder, HasTrainingError):
-    """Has a decoder of its own."""
-
-    def reconstruct(
-        self,
-        X: Data,
-        *,
-        out: PathLike | None = None,
-        overwrite: bool = False,
-        keep: str | Sequence[str] | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> Data:
-        """Pass the rows through the encoder and the decoder.
-
-        Parameters
-        ----------
-        X : array-like, path or Dataset
-            The rows: anything that `open_data` takes or returns.
-        out : path, optional
-            Where to write the result, in place of returning it: a zarr array, or by its suffix
-            a .parquet, .h5ad, .nc or .npy file.
-        overwrite : bool, default=False
-            Replace an existing output.
-        keep : str or sequence of str, optional
-            The input's columns that `out` carries. By default, those that are not data.
-        dtype : {"float16", "float32", "float64"}, optional
-            Of the result. By default float32, or float64 for input that needs it.
-
-        Returns
-        -------
-        ndarray, dask array or path
-            The decoder's output, in the input's shape and units. They are lazy for a dask
-            array, and with `out` that path is returned.
-
-        Examples
-        --------
-        >>> import numpy as np, streamelm
-        >>> x = np.random.default_rng(0).random((200, 6))
-        >>> streamelm.SELMAE(3).fit(x).reconstruct(x).shape
-        (200, 6)
-        """
-        return self._apply("reconstruct", X, out, overwrite, Form.of(keep, dtype))

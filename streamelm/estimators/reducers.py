@@ -4,22 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamelm.estimators.base import Additive, Autoencoder, HasTrainingError, Projection
+from streamelm.estimators.base import Additive, HasEncoder
+from streamelm.estimators.transformers import HasTrainingError, HasVariances, Projection, Reducer
 from streamelm.methods.autoencoder import AutoencoderSettings, SparseAutoencoderSettings
 from streamelm.methods.nmf import NMFSettings
 from streamelm.methods.pca import PCASettings
 from streamelm.methods.random_projection import ProjectionSettings
 from streamelm.methods.tied import TiedSettings
+from streamelm.methods.unsupervised import UnsupervisedSettings
 
 
 @dataclass(eq=False, repr=False)
-class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
+class SELMAE(HasEncoder, HasVariances, Additive, SparseAutoencoderSettings):
     """The sparse ELM auto-encoder of Kasun et al.: ternary random weights, β in closed form.
 
     Parameters
     ----------
-    n_components : int, default=100
-        L: the hidden nodes, and so the outputs.
+    n_components : int or float, default=100
+        L: the outputs. With `n_hidden`, it may be a fraction of the variance such as 0.95.
     scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
@@ -32,6 +34,10 @@ class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
         Seed of the weights and the sample.
     normalize : bool, default=False
         Give each output row the length 1.
+    whiten : bool, default=False
+        With `n_hidden`, divide each output by the root of its `explained_variance_`.
+    n_hidden : int, optional
+        Nodes. With more than L, the components are much like PCA's. By default L, which gives β.
     activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
         The hidden nodes' function g.
     C : float, optional
@@ -58,11 +64,18 @@ class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_kept)
-        β, unless it is orthonormalised.
+        β, unless it is orthonormalised. With more nodes than outputs, the leading directions of
+        the decoder's output.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        Only with more nodes than outputs: the variance of the decoder's output along each
+        component, and its fraction of the total. The codes have at least as much.
+    n_components_ : int
+        The count of components.
     encoder_ : Layer
         H = g((x − mean) / scale @ weights + bias), with attributes of these names.
     nmse_, explained_ : float
-        The training rows' normalised mean squared error, and explained fraction of variance.
+        The decoder's normalised mean squared error on the training rows, and the fraction of
+        their variance that it explains. The codes keep at least as much; `evaluate` measures them.
     mean_, scale_ : ndarray of shape (n_kept,)
         The scaled data is (x − mean_) / scale_, exact over all rows.
     kept_columns_ : ndarray of shape (n_kept,)
@@ -84,13 +97,13 @@ class SELMAE(Autoencoder, Additive, SparseAutoencoderSettings):
 
 
 @dataclass(eq=False, repr=False)
-class ELMAE(Autoencoder, Additive, AutoencoderSettings):
+class ELMAE(HasEncoder, HasVariances, Additive, AutoencoderSettings):
     """The ELM auto-encoder of Kasun et al.: orthogonal random weights, β in closed form.
 
     Parameters
     ----------
-    n_components : int, default=100
-        L: the hidden nodes, and so the outputs.
+    n_components : int or float, default=100
+        L: the outputs. With `n_hidden`, it may be a fraction of the variance such as 0.95.
     scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
         How columns are centred and scaled. Auto is global, or feature if their units differ.
     missing : {"error", "mean", "drop"}, default="error"
@@ -103,6 +116,10 @@ class ELMAE(Autoencoder, Additive, AutoencoderSettings):
         Seed of the weights and the sample.
     normalize : bool, default=False
         Give each output row the length 1.
+    whiten : bool, default=False
+        With `n_hidden`, divide each output by the root of its `explained_variance_`.
+    n_hidden : int, optional
+        Nodes. With more than L, the components are much like PCA's. By default L, which gives β.
     activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="sigmoid"
         The hidden nodes' function g.
     C : float, optional
@@ -127,11 +144,18 @@ class ELMAE(Autoencoder, Additive, AutoencoderSettings):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_kept)
-        β, unless it is orthonormalised.
+        β, unless it is orthonormalised. With more nodes than outputs, the leading directions of
+        the decoder's output.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        Only with more nodes than outputs: the variance of the decoder's output along each
+        component, and its fraction of the total. The codes have at least as much.
+    n_components_ : int
+        The count of components.
     encoder_ : Layer
         H = g((x − mean) / scale @ weights + bias), with attributes of these names.
     nmse_, explained_ : float
-        The training rows' normalised mean squared error, and explained fraction of variance.
+        The decoder's normalised mean squared error on the training rows, and the fraction of
+        their variance that it explains. The codes keep at least as much; `evaluate` measures them.
     mean_, scale_ : ndarray of shape (n_kept,)
         The scaled data is (x − mean_) / scale_, exact over all rows.
     kept_columns_ : ndarray of shape (n_kept,)
@@ -153,7 +177,87 @@ class ELMAE(Autoencoder, Additive, AutoencoderSettings):
 
 
 @dataclass(eq=False, repr=False)
-class PCA(HasTrainingError, Additive, PCASettings):
+class USELM(HasEncoder, Reducer, Additive, UnsupervisedSettings):
+    """The unsupervised ELM: a non-linear embedding that keeps neighbours together, for clustering.
+
+    Parameters
+    ----------
+    n_components : int, default=10
+        L: the outputs. About as many as there are clusters.
+    scale : {"auto", "global", "feature", "minmax", "center", "none"}, default="auto"
+        How columns are centred and scaled. Auto is global, or feature if their units differ.
+    missing : {"error", "mean", "drop"}, default="error"
+        Refuse scattered NaN, fill in the column's mean, or pass over the row.
+    preprocess : str or list of str, optional
+        Steps for the raw rows, which the model keeps, such as "log1p,zscore".
+    sample : int, optional
+        Fit on this many rows, in runs spread over the data.
+    random_state : int, default=0
+        Seed of the weights and the sample.
+    normalize : bool, default=True
+        Give each output row the length 1, which suits k-means.
+    n_hidden : int, optional
+        Nodes. By default 2,000, or fewer for fewer rows.
+    activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="tanh"
+        The hidden nodes' function g.
+    C : float, optional
+        The weight of the graph against that of ‖β‖²: λ in equation 19. By default, 1/C is
+        1e-4 of the mean diagonal of HᵀH.
+    precision : {"auto", "single", "double"}, default="auto"
+        Auto takes the integer kernels where they win, and float64 where it is needed.
+    device : {"cpu", "cuda"}, default="cpu"
+        Where the passes run.
+    workers : int, optional
+        Threads. By default, every allowed core.
+    memory : str or int, optional
+        The peak allowed, as in "2GB". By default, what is free.
+    scheduler : str or Client, optional
+        A dask cluster. By default the current Client, if there is one.
+    checkpoint : path, optional
+        A folder from which an interrupted fit goes on.
+    progress : bool, optional
+        Whether to show progress. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    beta_ : ndarray of shape (n_hidden, n_components)
+        The codes are H @ beta_ + intercept_, with unit variance before `normalize`.
+    intercept_ : ndarray of shape (n_components,)
+        Centres the codes.
+    encoder_ : Layer
+        H = g((x − mean) / scale @ weights + bias), with attributes of these names.
+    mean_, scale_ : ndarray of shape (n_kept,)
+        The scaled data is (x − mean_) / scale_, exact over all rows.
+    kept_columns_ : ndarray of shape (n_kept,)
+        The columns that the arrays are for: those that are not always missing.
+    n_samples_seen_, n_features_in_ : int
+        The counts of the rows that the model holds, and of the input's columns.
+    feature_names_in_ : ndarray of str
+        The names of the input's columns, if it had any.
+
+    Examples
+    --------
+    >>> import numpy as np, streamelm
+    >>> x = np.random.default_rng(0).random((200, 6))
+    >>> streamelm.USELM(3).fit_transform(x).shape
+    (200, 3)
+    """
+
+    method = "us-elm"
+
+    @property
+    def beta_(self) -> np.ndarray:
+        """The output weights."""
+        return np.asarray(self._solution.beta)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """What is added to H @ beta_."""
+        return np.asarray(self._solution.intercept)
+
+
+@dataclass(eq=False, repr=False)
+class PCA(HasVariances, Additive, PCASettings):
     """Principal components: exact in one pass, or iterated to 1e-3 for very wide data.
 
     Parameters
@@ -220,21 +324,6 @@ class PCA(HasTrainingError, Additive, PCASettings):
     """
 
     method = "pca"
-
-    @property
-    def explained_variance_(self) -> np.ndarray:
-        """Each component's variance."""
-        return np.asarray(self._solution.variances)
-
-    @property
-    def explained_variance_ratio_(self) -> np.ndarray:
-        """Each component's fraction of the total variance."""
-        return np.asarray(self._solution.shares)
-
-    @property
-    def n_components_(self) -> int:
-        """The count of components."""
-        return self._fitted.model.n_components
 
 
 @dataclass(eq=False, repr=False)
@@ -379,7 +468,7 @@ class NMF(_Iterated, NMFSettings):
 
 
 @dataclass(eq=False, repr=False)
-class TiedAutoencoder(Autoencoder, _Iterated, TiedSettings):
+class TiedAutoencoder(HasEncoder, _Iterated, TiedSettings):
     """An auto-encoder with sigmoid nodes, whose decoder is its encoder transposed.
 
     Parameters

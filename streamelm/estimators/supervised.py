@@ -14,7 +14,8 @@ from streamelm.data.labels import values_of
 from streamelm.data.locations import PathLike
 from streamelm.data.opening import is_path
 from streamelm.data.readers.objects import library_of
-from streamelm.estimators.base import Additive, Data, Estimator, HasEncoder, Projection, Reducer
+from streamelm.estimators.base import Additive, Data, Estimator, HasEncoder
+from streamelm.estimators.transformers import Projection, Reducer
 from streamelm.jobs.apply import Form
 from streamelm.jobs.prepare import without_absent_rows
 from streamelm.methods.classifier import ClassifierSettings, PCELMSettings

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 FEW_CELLS = 1 << 22  # an array this small is mapped at once, with no plan
 
-_TRAITS = {"transform": Trait.TRANSFORM, "inverse": Trait.INVERSE, "reconstruct": Trait.RECONSTRUCT}
+_TRAITS = {"transform": Trait.TRANSFORM, "inverse": Trait.INVERSE, "reconstruct": Trait.INVERSE}
 _TRAITS |= dict.fromkeys(("predict", "scores"), Trait.PREDICT)
 # The name of a result that is not rows, and that of its second axis.
 _NAMES = {
@@ -203,11 +203,11 @@ class Applier:
         return Prepared(rows, after, Result(layout, dtype, attributes, dims), meaning, precision)
 
     def _hold_memory(self, engine: Engine) -> None:
-        """Before the step is made, since that copies the weights, and `inverse` factors them."""
+        """Before the step is made, since that copies the weights, and the way back factors them."""
         solution = self.model.solution
         weights = solution.beta if solution.components is None else solution.components
         cells = 0 if weights is None else weights.shape[0] * weights.shape[1]
-        engine.hold("model", self.model.n_bytes + (32 * cells if self.action == "inverse" else 0))
+        engine.hold("model", self.model.n_bytes + (0 if self.action in _NAMES else 32 * cells))
 
     def _map(self, prepared: Prepared, engine: Engine, sink: Sink) -> None:
         label = self.action.capitalize()

@@ -1,8 +1,67 @@
-"""What `info` says of data."""
+"""What `info` says of data and of a model."""
 
+from collections.abc import Callable
 from typing import Any
 
 from streamelm.data.dataset import Dataset
+from streamelm.errors import for_python
+from streamelm.methods.registry import METHODS, Trait
+from streamelm.model.state import Model
+
+
+def _column_names(model: Model) -> list[str]:
+    """Less those that a step leaves out."""
+    names = model.schema.feature_names
+    if names and any(step.selects is not None for step in model.steps):
+        return [names[i] for i in model.kept_columns]
+    return list(model.schema.columns or ())
+
+
+def notes_on(model: Model) -> list[str]:
+    """Those from the last rows that were added, and one on its size as it is solved now."""
+    count = model.n_components
+    if Trait.INVERSE not in METHODS[model.method].traits or count <= model.n_features:
+        return list(model.notes)
+    note = (
+        f"The {count:,} outputs are more than the {model.n_features:,} columns, so the codes are "
+        "larger than the rows."
+    )
+    if hasattr(model.settings, "n_hidden"):
+        note += (
+            f" For a few outputs from as many nodes, use `--hidden {count}` and a smaller `--L`."
+        )
+    return [*model.notes, note]
+
+
+def describe_model(model: Model, spell: Callable[[str], str] = for_python) -> dict[str, Any]:
+    """Plain values, under the names that the command line uses."""
+    settings = dict(vars(model.settings))
+    del settings["n_components"]
+    summary = {
+        "method": model.method,
+        "rows": model.n_rows,
+        "features": model.n_features,
+        "row_shape": [model.n_features] if model.reducer else list(model.schema.layout.row_shape),
+        "columns": _column_names(model),
+        "always_missing": len(model.missing_columns),
+        "L": model.n_components,
+        "seed": settings.pop("random_state"),
+        **settings,
+        "scale": model.context.scale,
+        **{name: list(v) if isinstance(v, tuple) else v for name, v in model.metrics.items()},
+    }
+    if "nmse" in summary:
+        summary["error_of"] = (
+            "decoder" if Trait.DECODER in METHODS[model.method].traits else "codes"
+        )
+    files = [holding.name for holding in model.holdings if holding.stop and holding.place]
+    if len(files) > 1:
+        summary["inputs"] = files
+    if model.classes is not None:
+        summary["classes"] = model.classes.tolist()
+    if model.reducer:
+        summary["reducer"] = model.reducer.method
+    return summary | {"notes": list(map(spell, notes_on(model)))}
 
 
 def describe_data(data: Dataset) -> dict[str, Any]:

@@ -103,7 +103,8 @@ class Driver:
         return Driver(Dataset.of([Input.of(source)]), here)
 
     def sample(self, method: Method) -> Batch:
-        return self.engine.sample(self.data, method.cost(self.data), method.settings.random_state)
+        cost, seed = method.cost(self.data), method.settings.random_state
+        return self.engine.sample(self.data, cost, seed, method.sample_spread)
 
     def _first_look(
         self, method: Method, other: FitState | None

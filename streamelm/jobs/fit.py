@@ -54,6 +54,11 @@ def with_settings(state: FitState, changes: Mapping[str, Any]) -> FitState:
     return method.resize(state)
 
 
+def refit_changes(state: FitState, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user asks of `refit`, with the settings that go with that."""
+    return {**method_of(state).refit_defaults(state, changes), **changes}
+
+
 def check_additive(state: FitState) -> None:
     if not state.is_additive:
         raise UsageError(

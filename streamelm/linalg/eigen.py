@@ -51,6 +51,31 @@ def graded_eigenpairs(matrix: np.ndarray, count: int) -> Eigenpairs:
     return Eigenpairs(values[:count] ** 2, vectors[:count])
 
 
+def right_singular_pairs(matrix: np.ndarray, count: int) -> Eigenpairs:
+    """The leading eigenpairs of matrixᵀ matrix, by way of the smaller of its two Gram matrices."""
+    if len(matrix) >= matrix.shape[1]:
+        return leading_eigenpairs(matrix.T @ matrix, count)
+    if len(matrix) < count:  # the null directions are made up below
+        matrix = np.pad(matrix, ((0, count - len(matrix)), (0, 0)))
+    values, left = leading_eigenpairs(matrix @ matrix.T, count)
+    return Eigenpairs(values, orthonormal_columns((left @ matrix).T).T)
+
+
+def generalized_eigenpairs(
+    matrix: np.ndarray, metric: np.ndarray, ridge: float, count: int
+) -> Eigenpairs:
+    """The `count` largest solutions of matrix v = μ (metric + ridge I) v, of length 1 in that metric.
+
+    Raises `numpy.linalg.LinAlgError` if the right side is not positive definite.
+    """
+    lifted = metric + ridge * np.eye(len(metric))
+    wanted = (len(matrix) - count, len(matrix) - 1)
+    values, vectors = scipy.linalg.eigh(
+        matrix, lifted, subset_by_index=wanted, overwrite_b=True, check_finite=False
+    )
+    return Eigenpairs(values[::-1], vectors.T[::-1])
+
+
 def with_sign_rule(vectors: np.ndarray) -> np.ndarray:
     """Each row's largest entry is made positive; of entries that nearly tie, the first."""
     sizes = np.abs(vectors)

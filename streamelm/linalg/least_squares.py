@@ -1,12 +1,13 @@
 """Least squares from the normal equations, and the pseudo-inverse."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import blas
 
-from streamelm.linalg.cholesky import Gram, try_cholesky
+from streamelm.linalg.cholesky import Cholesky, Gram, try_cholesky
 from streamelm.linalg.eigen import eigenpairs_above
 
 STRIP_CELLS = 1 << 22
@@ -18,47 +19,70 @@ class LeastSquares(NamedTuple):
     fitted_gram: np.ndarray  # its eigenvalues are those of (Hβ)ᵀHβ; upper triangle
 
 
-def least_squares(
-    gram: np.ndarray, cross: np.ndarray, *, ridge: float | None, cutoff: float
-) -> LeastSquares:
-    """Minimise ‖Hβ − T‖ from HᵀH and HᵀT. `cross` is overwritten with β.
+class _Spectrum(NamedTuple):
+    values: np.ndarray
+    vectors: np.ndarray  # as columns
+    inverse: np.ndarray  # what stands for 1 / values
 
-    Without a ridge, each eigenvalue w of HᵀH is inverted as w³ / (w⁴ + cutoff⁴).
-    """
-    rounding = 4 * np.finfo(float).eps * np.trace(gram) + np.finfo(float).tiny
-    cutoff = max(cutoff, rounding)
+
+def _rounding(gram: np.ndarray) -> float:
+    return 4 * np.finfo(float).eps * np.trace(gram) + np.finfo(float).tiny
+
+
+def _cholesky(gram: np.ndarray, ridge: float | None, cutoff: float) -> Cholesky | None:
+    """It is 20 times cheaper than eigenvalues, and within 1e-4 when none is near the cut-off."""
     if ridge is not None:
-        factor = try_cholesky(Gram(gram), ridge) if ridge > rounding else None
-    elif try_cholesky(Gram(gram), -10 * cutoff):
-        # Cholesky is 20 times cheaper, and within 1e-4 when no eigenvalue is near the cut-off.
-        factor = try_cholesky(Gram(gram), 0)
-    else:
-        factor = None
-    if factor is None:
-        return _by_eigenvalues(gram, cross, ridge or 0, cutoff if ridge is None else rounding)
-    fitted_gram = blas.dsyrk(1.0, factor.forward(cross).T, trans=True)
-    beta = factor.backward(cross)
-    penalty = ridge * np.einsum("ij,ij->", beta, beta) if ridge else 0
-    return LeastSquares(beta, np.trace(fitted_gram) + penalty, fitted_gram)
+        return try_cholesky(Gram(gram), ridge) if ridge > _rounding(gram) else None
+    is_clear = try_cholesky(Gram(gram), -10 * max(cutoff, _rounding(gram))) is not None
+    return try_cholesky(Gram(gram), 0) if is_clear else None
 
 
-def _by_eigenvalues(
-    gram: np.ndarray, cross: np.ndarray, ridge: float, cutoff: float
-) -> LeastSquares:
+def _spectrum(gram: np.ndarray, ridge: float | None, cutoff: float) -> _Spectrum:
+    """Without a ridge, each eigenvalue w is inverted as w³ / (w⁴ + cutoff⁴)."""
+    cutoff = max(cutoff if ridge is None else 0, _rounding(gram))
     values, vectors = eigenpairs_above(gram, cutoff / 5)  # the cut-off leaves 0.2% of the others
     is_kept = values > 1e-3 * cutoff
     values, vectors = values[is_kept], vectors[:, is_kept]
-    inverse = 1 / ((values + ridge) * (1 + (cutoff / values) ** 4))
+    return _Spectrum(values, vectors, 1 / ((values + (ridge or 0)) * (1 + (cutoff / values) ** 4)))
+
+
+def _strips(cross: np.ndarray) -> Iterator[np.ndarray]:
+    """Views of some columns at a time, to bound the temporaries."""
+    width = max(256, STRIP_CELLS // len(cross))
+    return (cross[:, start : start + width] for start in range(0, cross.shape[1], width))
+
+
+def least_squares(
+    gram: np.ndarray, cross: np.ndarray, *, ridge: float | None, cutoff: float
+) -> LeastSquares:
+    """Minimise ‖Hβ − T‖ from HᵀH and HᵀT. `cross` is overwritten with β."""
+    if factor := _cholesky(gram, ridge, cutoff):
+        fitted_gram = blas.dsyrk(1.0, factor.forward(cross).T, trans=True)
+        beta = factor.backward(cross)
+        penalty = ridge * np.einsum("ij,ij->", beta, beta) if ridge else 0
+        return LeastSquares(beta, np.trace(fitted_gram) + penalty, fitted_gram)
+    values, vectors, inverse = _spectrum(gram, ridge, cutoff)
     cross_gram = np.zeros((len(values), len(values)))
-    strip = max(256, STRIP_CELLS // len(gram))
-    for start in range(0, cross.shape[1], strip):
-        part = cross[:, start : start + strip]
-        rotated = vectors.T @ part
+    for strip in _strips(cross):
+        rotated = vectors.T @ strip
         cross_gram += rotated @ rotated.T
-        part[:] = (vectors * inverse) @ rotated
+        strip[:] = (vectors * inverse) @ rotated
     explained = np.diag(cross_gram) @ (inverse * (2 - inverse * values))
     weight = inverse * np.sqrt(values)
     return LeastSquares(cross, explained, cross_gram * weight * weight[:, None])
+
+
+def fitted_root(
+    gram: np.ndarray, cross: np.ndarray, *, ridge: float | None, cutoff: float
+) -> np.ndarray:
+    """F such that FᵀF = (Hβ)ᵀHβ, for the β of `least_squares`. `cross` is overwritten."""
+    if ridge is None and (factor := _cholesky(gram, None, cutoff)):
+        return factor.forward(cross)
+    values, vectors, inverse = _spectrum(gram, ridge, cutoff)
+    rotation = (vectors * (inverse * np.sqrt(values))).T
+    for strip in _strips(cross):
+        strip[: len(values)] = rotation @ strip
+    return cross[: len(values)]
 
 
 def pseudo_inverse(components: np.ndarray) -> np.ndarray:

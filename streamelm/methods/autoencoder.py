@@ -1,8 +1,12 @@
-"""selm and elm: the ELM auto-encoders of Kasun et al. (2016), equations 20, 21 and 33 to 37."""
+"""selm and elm: the ELM auto-encoders of Kasun et al. (2016), equations 20, 21 and 33 to 37.
 
-from collections.abc import Iterable
+With more nodes than outputs, the components are the leading directions of the decoder's output.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +16,24 @@ from streamelm.data.dataset import Dataset
 from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
 from streamelm.engine.sums import add
+from streamelm.errors import UsageError
 from streamelm.matrices import add_outer, row_times, symmetric
 from streamelm.methods import weights
-from streamelm.methods.base import Method, Passes, Sample, check_orthonormal, with_first_nodes
+from streamelm.methods.base import (
+    Method,
+    Passes,
+    Sample,
+    check_orthonormal,
+    hidden_nodes,
+    with_first_nodes,
+)
 from streamelm.methods.chains import Chain, output_layer
-from streamelm.methods.metrics import training_metrics
+from streamelm.methods.metrics import explained_fraction, sum_of_squares
+from streamelm.methods.principal import PrincipalSettings, principal_solution, wanted_fraction
 from streamelm.methods.registry import make_method
 from streamelm.model.layers import HiddenLayer, Layer
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import ACTIVATIONS, OPTIONS, Option
-from streamelm.settings import ReducerSettings
 from streamelm.stats.moments import ColumnSums, Moments
 from streamelm.stats.products import CrossProducts, Statistics
 
@@ -34,7 +46,8 @@ _AS_FOR_PCA = ("scale", "missing", "preprocess", "sample")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AutoencoderSettings(ReducerSettings):
+class AutoencoderSettings(PrincipalSettings):
+    n_hidden: int | None = None  # None: as many as the outputs
     activation: str = "sigmoid"
     C: float | None = None
     orthonormal: bool = False
@@ -42,9 +55,9 @@ class AutoencoderSettings(ReducerSettings):
     @classmethod
     def _option(cls, name: str, value: object) -> Option:
         """Radial functions of XA + b would learn almost nothing."""
-        return (
-            replace(OPTIONS[name], choices=ACTIVATIONS) if name == "activation" else OPTIONS[name]
-        )
+        if name == "activation":
+            return replace(OPTIONS[name], choices=ACTIVATIONS)
+        return super()._option(name, value)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -74,6 +87,16 @@ class AutoencoderStep:
         )
 
 
+class CentredSums(NamedTuple):
+    """For the exactly scaled X."""
+
+    gram: np.ndarray
+    cross: np.ndarray
+    hidden_mean: np.ndarray
+    row_mean: np.ndarray  # 0 where the scale centres the columns
+    cutoff: float  # for the eigenvalues of `gram`
+
+
 class RandomWeights(NamedTuple):
     pattern: np.ndarray
     gain: float
@@ -90,10 +113,38 @@ class OrthogonalAutoencoder(Method):
             weights.orthogonal_weights(rng, inputs, nodes), 1.0, weights.unit_bias(rng, nodes)
         )
 
+    @property
+    def _nodes(self) -> int:
+        return self.settings.n_hidden or self.settings.n_components
+
+    @property
+    def _has_more_nodes(self) -> bool:
+        """Than outputs. If not, the components are the paper's β."""
+        return self._nodes > self.settings.n_components
+
+    def _check_sizes(self, n_features: int) -> None:
+        settings, count = self.settings, self.settings.n_components
+        if self._nodes < count:
+            raise UsageError(f"`--hidden` must be at least the {count} outputs, not {self._nodes}.")
+        if self._has_more_nodes and count > n_features:
+            raise UsageError(
+                f"With `--hidden`, `--L` can be at most the {n_features} columns, not {count}."
+            )
+        if wanted_fraction(settings) and not self._has_more_nodes:
+            raise UsageError(
+                f"`--L` must be a whole number, not {count}, unless `--hidden` is given."
+            )
+        if settings.whiten and not self._has_more_nodes:
+            raise UsageError("`--whiten` needs more nodes than outputs; give them with `--hidden`.")
+        if settings.orthonormal:
+            check_orthonormal(count, n_features)
+
     def cost(self, data: Dataset) -> Cost:
-        width, nodes = data.n_features, self.settings.n_components
-        if self.settings.orthonormal:
-            check_orthonormal(nodes, width)
+        width, nodes = data.n_features, self._nodes
+        self._check_sizes(width)
+        # Beside a copy of HᵀX, the solve holds a few of the components where it makes them anew.
+        count = nodes if wanted_fraction(self.settings) else self.settings.n_components
+        copies = 4 if self._has_more_nodes else 2 if self.settings.orthonormal else 0
         is_in_bytes = self.weight_bytes == 1 and data.format.is_sparse
         return Cost(
             flops_per_row=4 * data.format.cells * nodes + nodes**2,
@@ -101,11 +152,11 @@ class OrthogonalAutoencoder(Method):
             sums_bytes=8 * (nodes + 48) * (nodes + width + 96),
             task_bytes=(1 if is_in_bytes else 4) * width * nodes,
             shared_bytes=self.weight_bytes * width * nodes,
-            solve_bytes=8 * nodes * (6 * nodes + width * (3 if self.settings.orthonormal else 1)),
+            solve_bytes=8 * (6 * nodes**2 + width * (nodes + copies * count)),
         )
 
     def _context(self, scale: str, moments: Moments) -> FitContext:
-        settings, nodes = self.settings, self.settings.n_components
+        settings, nodes = self.settings, self._nodes
         rng = np.random.default_rng(settings.random_state)
         # A constant column has no unit to be scaled by, so it gets no weight until it varies.
         is_used = moments.varies | (scale != "feature") | (not moments.varies.any())
@@ -139,8 +190,7 @@ class OrthogonalAutoencoder(Method):
             layer, mean=mean, scale=layer.scale if state.context.scale == "feature" else scale
         )
 
-    def normal_equations(self, state: FitState) -> tuple[np.ndarray, np.ndarray, float]:
-        """HᵀH and HᵀX for the exactly scaled X, and the cut-off for HᵀH."""
+    def _centred_sums(self, state: FitState) -> CentredSums:
         products, moments, layer = state.products(CrossProducts), state.moments, self.encoder(state)
         assert state.context.encoder
         mean, scale = state.scaling
@@ -154,40 +204,75 @@ class OrthogonalAutoencoder(Method):
             centre = row_times((moments.mean - mean) / layer.scale, layer.pattern) * layer.gain
         cross *= to_scaled
         cutoff = (CUTOFF_IN_DOUBLE if state.is_double else CUTOFF) * np.trace(gram)
-        add_outer(gram, state.n_rows * centre, centre)  # there is no intercept, so the means count
-        if (mean != moments.mean).any():
-            add_outer(cross, state.n_rows * centre, (moments.mean - mean) / scale)
-        return gram, cross, cutoff
+        return CentredSums(gram, cross, centre, (moments.mean - mean) / scale, cutoff)
 
     def solve(self, state: FitState) -> Solution:
+        ridge = None if self.settings.C is None else 1 / self.settings.C
+        variance = np.mean((state.moments.std / state.scaling.scale) ** 2)
+        solve = self._leading_directions if self._has_more_nodes else self._output_weights
+        return solve(state, ridge, RANK_TOLERANCE * variance)
+
+    def _output_weights(self, state: FitState, ridge: float | None, noise: float) -> Solution:
         from streamelm.linalg.cholesky import numerical_rank
         from streamelm.linalg.eigen import orthonormal_columns
         from streamelm.linalg.least_squares import least_squares
 
-        gram, cross, cutoff = self.normal_equations(state)
-        ridge = None if self.settings.C is None else 1 / self.settings.C
+        gram, cross, hidden_mean, row_mean, cutoff = self._centred_sums(state)
+        add_outer(gram, state.n_rows * hidden_mean, hidden_mean)  # the paper has no intercept
+        if row_mean.any():
+            add_outer(cross, state.n_rows * hidden_mean, row_mean)
         beta, explained, fitted_gram = least_squares(gram, cross, ridge=ridge, cutoff=cutoff)
+        metrics = {
+            "explained": explained_fraction(state, explained / sum_of_squares(state)),
+            "rank": min(numerical_rank(fitted_gram, state.n_rows * noise), state.n_features),
+        }
         mean, scale = state.scaling
-        tolerance = RANK_TOLERANCE * state.n_rows * np.mean((state.moments.std / scale) ** 2)
-        rank = min(numerical_rank(fitted_gram, tolerance), len(mean))
-        solution = Solution(
-            mean=mean,
-            scale=scale,
-            components=beta,
-            metrics=training_metrics(state, explained) | {"rank": rank},
-        )
+        solution = Solution(mean=mean, scale=scale, components=beta, metrics=metrics)
         if self.settings.orthonormal:
             return replace(solution, components=orthonormal_columns(beta.T).T, beta=beta)
         return solution
 
-    def resize(self, state: FitState) -> FitState:
-        if self.settings.orthonormal:
-            check_orthonormal(self.settings.n_components, state.n_features)
-        return with_first_nodes(state, self.settings)
+    def _leading_directions(self, state: FitState, ridge: float | None, noise: float) -> Solution:
+        """Reduced-rank regression of X on H, with an intercept."""
+        from streamelm.linalg.eigen import right_singular_pairs
+        from streamelm.linalg.least_squares import fitted_root
 
-    def smaller(self, model: Model, size: int) -> Solution:
-        method = self.with_settings(n_components=size)
-        return method.solve(method.resize(model))
+        gram, cross, _, row_mean, cutoff = self._centred_sums(state)
+        root = fitted_root(gram, cross, ridge=ridge, cutoff=cutoff)
+        if row_mean.any():
+            root = np.vstack([root, np.sqrt(state.n_rows) * row_mean])
+        fraction = wanted_fraction(self.settings)
+        count = min(self._nodes, state.n_features) if fraction else self.settings.n_components
+        found = right_singular_pairs(root, count)
+        found = found._replace(values=found.values / state.n_rows)
+        most = state.n_rows * found.values.sum() / sum_of_squares(state)
+        if fraction and 0 < most < fraction and count < state.n_features:
+            raise UsageError(
+                f"{self._nodes:,} nodes account for only {most:.1%} of the variance; ask for less "
+                "with `--L`, or raise `--hidden`."
+            )
+        return principal_solution(state, self.settings, found, noise=noise)
+
+    def resize(self, state: FitState) -> FitState:
+        method = self.with_settings(
+            n_hidden=self.settings.n_hidden or vars(state.settings)["n_hidden"]
+        )
+        flag = "--hidden" if method.settings.n_hidden else "--L"
+        method._check_sizes(state.n_features)
+        return with_first_nodes(state, method.settings, method._nodes, flag=flag)
+
+    def refit_defaults(self, state: FitState, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Fewer outputs keep all the nodes, unless they are more than there are directions."""
+        count = changes.get("n_components")
+        is_fewer = isinstance(count, Real) and float(count) < hidden_nodes(state)
+        if is_fewer and changes["n_components"] <= state.n_features:
+            return {"n_hidden": hidden_nodes(state)}
+        return {}
+
+    def in_order(self, model: Model, count: int) -> Solution:
+        if self._has_more_nodes:
+            return model.solution
+        return self.with_settings(n_components=count, n_hidden=self._nodes).solve(model)
 
     def shared_fit(self, data: Dataset, largest: int) -> Method | None:
         settings = self.settings
@@ -196,12 +281,14 @@ class OrthogonalAutoencoder(Method):
             or data.n_features > SHARED_COLUMNS
             or data.format.is_sparse
         ):
-            return None
+            return self.with_settings(n_components=largest) if settings.n_hidden else None
         pca = make_method("pca", {name: getattr(settings, name) for name in _AS_FOR_PCA})
         return pca.shared_fit(data, largest)
 
     def from_shared(self, state: FitState) -> FitState | None:
         """With H = XA, both products follow from XᵀX."""
+        if state.method == self.name:
+            return self.resize(state)
         if not isinstance(covariance := state.sums.products, CrossProducts):
             return None
         context = self._context(state.context.scale, state.moments)
@@ -224,7 +311,9 @@ class OrthogonalAutoencoder(Method):
         sums = Statistics(state.sums.columns, products)
         return state.replace(method=self.name, settings=self.settings, context=context, sums=sums)
 
-    def reconstruct(self, model: Model) -> Chain:
+    def decoder(self, model: Model) -> Chain | None:
+        if self._has_more_nodes:
+            return None
         beta = model.solution.projection if model.solution.beta is None else model.solution.beta
         return Chain.of(model.standardizer, self.encoder(model), output_layer(model, beta))
 

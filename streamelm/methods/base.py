@@ -1,7 +1,7 @@
 """A method is a description: what it costs, freezes, adds up and solves. `jobs.fit` drives it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -16,7 +16,7 @@ from streamelm.engine.sums import S, add
 from streamelm.engine.tasks import MapStep, SumStep
 from streamelm.errors import UsageError
 from streamelm.matrices import Matrix, dense
-from streamelm.methods.chains import Chain
+from streamelm.methods.chains import Chain, Composed
 from streamelm.methods.registry import METHODS, Trait
 from streamelm.model.layers import Layer
 from streamelm.model.state import FitContext, FitState, Model, Solution
@@ -93,6 +93,7 @@ class Method(ABC):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     solve_settings: ClassVar[tuple[str, ...]] = SOLVE_SETTINGS  # that `refit` may change
     auto_scale = "auto"  # what that setting means here; "auto" itself looks at the units
+    sample_spread = 1  # its sample comes in so many times the usual runs, each that much shorter
     settings: Any  # each method narrows it to its `Settings`
 
     def __init__(self, name: str, settings: MethodSettings) -> None:
@@ -155,12 +156,16 @@ class Method(ABC):
     def solve(self, state: FitState) -> Solution: ...
 
     def resize(self, state: FitState) -> FitState:
-        """`state` with this method's settings, and no more nodes than its L."""
+        """`state` with this method's settings, and no more nodes than those ask for."""
         return state.replace(settings=self.settings)
 
-    def smaller(self, model: Model, size: int) -> Solution | None:
-        """What a smaller L would give, where the sums show that."""
-        return None
+    def refit_defaults(self, state: FitState, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that go with these changes in a `refit`, unless they are given too."""
+        return {}
+
+    def in_order(self, model: Model, count: int) -> Solution | None:
+        """With at least `count` components, the first of which are what a smaller L would give."""
+        return None if model.solution.shares is None else model.solution
 
     def shared_fit(self, data: Dataset, largest: int) -> "Method | None":
         """In a comparison: the method whose one fit `from_shared` can make this one's from."""
@@ -190,8 +195,16 @@ class Method(ABC):
             model, pseudo_inverse(dense(model.solution.projection).astype(float, copy=False))
         )
 
+    def round_trip(self, model: Model) -> MapStep:
+        """The rows as their codes give them back."""
+        return Composed(self.transform(model), self.inverse(model))
+
+    def decoder(self, model: Model) -> MapStep | None:
+        """From rows to the output of the model's own decoder, if it has one."""
+        return None
+
     def reconstruct(self, model: Model) -> MapStep:
-        raise NotImplementedError
+        return self.decoder(model) or self.round_trip(model)
 
     def predict(self, model: Model) -> MapStep:
         raise NotImplementedError
@@ -207,13 +220,20 @@ def resolved_scale(scale: str, moments: Moments, *, is_grid: bool) -> str:
     return "feature" if has_mixed_units(moments, is_grid=is_grid) else "global"
 
 
-def with_first_nodes(state: FitState, settings: MethodSettings) -> FitState:
-    """For a method whose L counts the nodes of its encoder."""
-    encoder, count = state.context.encoder, settings.n_components
+def hidden_nodes(state: FitState) -> int:
+    assert state.context.encoder
+    return len(state.context.encoder.bias)
+
+
+def with_first_nodes(
+    state: FitState, settings: MethodSettings, count: int, *, flag: str = "--L"
+) -> FitState:
+    """With the first `count` nodes of its encoder. `flag` is the option that asked for so many."""
+    encoder = state.context.encoder
     assert encoder
     if count > len(encoder.bias):
         raise UsageError(
-            f"The model has {len(encoder.bias)} nodes; a larger `--L` needs a new fit."
+            f"The model has {len(encoder.bias)} nodes; a larger `{flag}` needs a new fit."
         )
     products: Any = state.sums.products
     return state.replace(

@@ -81,6 +81,26 @@ class Chain:
 
 
 @dataclass(frozen=True, eq=False)
+class Composed:
+    """One map step, and then another."""
+
+    first: MapStep
+    second: MapStep
+
+    @property
+    def width(self) -> int:
+        return self.second.width
+
+    def cost(self, rows: RowFormat) -> Cost:
+        between = RowFormat(self.first.width, rows.as_float().dtype)
+        return self.first.cost(rows) + self.second.cost(between)
+
+    def bind(self, backend: Backend) -> Callable[[Matrix], np.ndarray]:
+        first, second = self.first.bind(backend), self.second.bind(backend)
+        return lambda values: second(first(values))
+
+
+@dataclass(frozen=True, eq=False)
 class UnitLength:
     """Another map step, whose rows then get the length 1. A row of zeros stays so."""
 

@@ -13,8 +13,9 @@ from streamelm.matrices import Matrix
 from streamelm.methods.base import Passes, Sample
 from streamelm.methods.classes import classes_of
 from streamelm.methods.networks import NetworkStep
-from streamelm.methods.regressor import BIAS_SPREAD, Prediction, Regressor, RegressorSettings
+from streamelm.methods.regressor import Prediction, Regressor, RegressorSettings
 from streamelm.methods.srp import SubsetSettings, srp_layer, srp_like
+from streamelm.methods.weights import BIAS_SPREAD
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import RADIAL_ACTIVATIONS
 from streamelm.stats.products import CrossProducts, HiddenRows

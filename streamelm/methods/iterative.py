@@ -11,7 +11,7 @@ from streamelm.engine.sampling import sample_bytes
 from streamelm.errors import UsageError
 from streamelm.matrices import Matrix
 from streamelm.methods.base import Method, Passes, Sample
-from streamelm.methods.metrics import error_metrics
+from streamelm.methods.metrics import explained_fraction, sum_of_squares
 from streamelm.model.state import FitState, Solution
 from streamelm.settings import ReducerSettings
 
@@ -87,12 +87,14 @@ class IterativeMethod(Method):
 
     def solve(self, state: FitState) -> Solution:
         frozen = {name: np.asarray(array) for name, array in state.context.frozen.items()}
-        metrics = error_metrics(
-            state.moments, state.scaling, float(frozen["residual"]) / state.n_rows
-        )
+        explained = explained_fraction(state, 1 - float(frozen["residual"]) / sum_of_squares(state))
         return Solution(
             mean=state.scaling.mean,
             scale=state.scaling.scale * frozen.get("shrink", 1),
             components=frozen["components"],
-            metrics=metrics | {"L": len(frozen["components"]), "losses": frozen["losses"].tolist()},
+            metrics={
+                "explained": explained,
+                "L": len(frozen["components"]),
+                "losses": frozen["losses"].tolist(),
+            },
         )

@@ -1,29 +1,23 @@
-"""NMSE and the explained fraction of the variance, for training rows and for any others."""
+"""The explained fraction of the variance, on the training rows."""
 
 import numpy as np
 
 from streamelm.model.state import FitState
-from streamelm.stats.moments import Moments, Scaling
+from streamelm.stats.moments import root_mean_square
 
 
-def error_metrics(
-    moments: Moments, scaling: Scaling, residual: float, size: float = 1
-) -> dict[str, float]:
-    """From a row's mean squared error on the scaled data, over `size` to keep it in range."""
-    mean, scale = scaling.mean, scaling.scale * size
-    variance = np.sum((moments.std / scale) ** 2)
-    span = ((moments.high - mean) / scale).max() - ((moments.low - mean) / scale).min()
-    residual = max(0.0, residual)
-    return {
-        "nmse": float(size * residual / len(mean) / span) if span else 0.0,
-        "explained": float(1 - residual / variance) if variance else 1.0,
-    }
-
-
-def training_metrics(state: FitState, explained: float, size: float = 1) -> dict[str, float]:
-    """The same, from how far the fit lowers the scaled data's sum of squares."""
+def scaled_size(state: FitState) -> float:
+    """The root mean square of the scaled data, which counts its mean where that is not taken off."""
     moments, (mean, scale) = state.moments, state.scaling
-    squares = np.sum(
-        np.hypot(moments.std / scale / size, (moments.mean - mean) / scale / size) ** 2
-    )
-    return error_metrics(moments, state.scaling, squares - explained / state.n_rows, size)
+    return root_mean_square(np.hypot(moments.std, moments.mean - mean) / scale)
+
+
+def sum_of_squares(state: FitState) -> float:
+    """Of the scaled data, or 1 where it is 0 throughout."""
+    return state.n_rows * state.n_features * (scaled_size(state) or 1) ** 2
+
+
+def explained_fraction(state: FitState, share: float) -> float:
+    """Of the variance, for a fit that takes this share off the scaled data's sum of squares."""
+    std = root_mean_square(state.moments.std / state.scaling.scale)
+    return float(1 - max(0.0, 1 - share) * (scaled_size(state) / std) ** 2) if std else 1.0

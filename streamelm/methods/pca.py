@@ -15,10 +15,9 @@ from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.methods.base import Method, MomentsStep, Passes, Sample
 from streamelm.methods.covariance import FEW_ROWS, Covariance, sketch_cost, sketch_width
-from streamelm.methods.metrics import training_metrics
-from streamelm.model.state import FitContext, FitState, Model, Solution
+from streamelm.methods.principal import PrincipalSettings, principal_solution, wanted_fraction
+from streamelm.model.state import FitContext, FitState, Solution
 from streamelm.options import OPTIONS, Option
-from streamelm.settings import ReducerSettings
 from streamelm.stats.diagnostics import has_weak_directions
 from streamelm.stats.moments import ColumnSums
 from streamelm.stats.products import CrossProducts, Statistics
@@ -31,18 +30,16 @@ NULL_VARIANCE, NULL_VARIANCE_IN_DOUBLE = 1e-7, 1e-12
 
 
 @dataclass(eq=False, repr=False)
-class PCASettings(ReducerSettings):
+class PCASettings(PrincipalSettings):
     n_components: int | float | None = None  # None: 100, or as many as the data has
     _: KW_ONLY
-    whiten: bool = False
     solver: str = "auto"
 
     @classmethod
     def _option(cls, name: str, value: object) -> Option:
         if name == "solver":
             return replace(OPTIONS[name], choices=("auto", "gram"))
-        is_fraction = name == "n_components" and isinstance(value, float) and 0 < value < 1
-        return replace(OPTIONS[name], kind=float) if is_fraction else OPTIONS[name]
+        return super()._option(name, value)
 
 
 @dataclass(frozen=True)
@@ -70,8 +67,7 @@ class PCA(Method):
 
     @property
     def _fraction(self) -> float | None:
-        """Of the variance, if L is given so."""
-        return self.settings.n_components if isinstance(self.settings.n_components, float) else None
+        return wanted_fraction(self.settings)
 
     def _count(self, n_rows: int, n_features: int) -> int:
         """For a fraction of the variance, all."""
@@ -172,49 +168,20 @@ class PCA(Method):
             n_components=min(largest, data.n_features), whiten=False, random_state=0
         )
 
-    def smaller(self, model: Model, size: int) -> Solution:
-        solution, covariance = model.solution, Covariance.of(model)
-        assert solution.shares is not None
-        explained = model.n_rows * covariance.total * solution.shares[:size].sum()
-        return replace(
-            solution,
-            components=solution.projection[:size],
-            metrics=training_metrics(model, explained, covariance.size),
-        )
-
     def solve(self, state: FitState) -> Solution:
-        from streamelm.linalg.eigen import graded_eigenpairs, with_sign_rule
+        from streamelm.linalg.eigen import Eigenpairs, graded_eigenpairs
 
         covariance, frozen = Covariance.of(state), state.context.frozen
         count = self._count(state.n_rows, state.n_features)
         if frozen:
-            values, vectors = np.asarray(frozen["values"]), np.asarray(frozen["vectors"])
+            found = Eigenpairs(*(np.asarray(frozen[name])[:count] for name in Eigenpairs._fields))
         else:
-            values, vectors = graded_eigenpairs(covariance.matrix(), count)
-        if self._fraction:
-            enough = (
-                np.searchsorted(np.cumsum(values), self._fraction * covariance.total, "right") + 1
-            )
-            count = min(len(values), int(enough))
-        values, components = values[:count], with_sign_rule(vectors[:count])
+            found = graded_eigenpairs(covariance.matrix(), count)
         # Rounding is relative to the columns that a direction draws on, down to the solver's own.
         lost = NULL_VARIANCE * covariance.rounded + NULL_VARIANCE_IN_DOUBLE * covariance.diagonal
-        solvers_own = 10 * np.finfo(float).eps * values[0] * (1 if frozen else 1e-12)
-        is_real = values > np.maximum((np.abs(components) @ np.sqrt(lost)) ** 2, solvers_own)
-        std = covariance.size * np.sqrt(values * state.n_rows / max(1, state.n_rows - 1))
-        if self.settings.whiten:  # a direction with no variance stays at 0
-            components *= np.divide(1, std, out=np.zeros(count), where=is_real)[:, None]
-        with np.errstate(over="ignore"):
-            variances = std**2
-        metrics = training_metrics(state, state.n_rows * values.sum(), covariance.size)
-        return Solution(
-            mean=state.scaling.mean,
-            scale=state.scaling.scale,
-            components=components,
-            variances=variances,
-            shares=values / (covariance.total or 1),
-            metrics=metrics | {"L": count, "rank": int(is_real.sum())},
-        )
+        solvers_own = 10 * np.finfo(float).eps * found.values[0] * (1 if frozen else 1e-12)
+        noise = np.maximum((np.abs(found.vectors) @ np.sqrt(lost)) ** 2, solvers_own)
+        return principal_solution(state, self.settings, found, noise=noise, size=covariance.size)
 
 
 class WidePCA(PCA):

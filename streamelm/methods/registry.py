@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Trait(Flag):
     TRANSFORM = auto()
     INVERSE = auto()
-    RECONSTRUCT = auto()  # has a decoder of its own
+    DECODER = auto()  # its training error is that of a decoder of its own, and not of its codes
     PREDICT = auto()
     ADDITIVE = auto()  # rows can be added to a fit
     LABELS = auto()  # learns from labels
@@ -46,13 +46,18 @@ class Entry(NamedTuple):
 METHODS = {
     "selm": Entry(
         ".autoencoder:SparseAutoencoder",
-        ONE_PASS | Trait.RECONSTRUCT,
+        ONE_PASS | Trait.DECODER,
         "ELM auto-encoder with sparse random weights; the fastest",
     ),
     "elm": Entry(
         ".autoencoder:OrthogonalAutoencoder",
-        ONE_PASS | Trait.RECONSTRUCT,
+        ONE_PASS | Trait.DECODER,
         "ELM auto-encoder with orthogonal random weights",
+    ),
+    "us-elm": Entry(
+        ".unsupervised:UnsupervisedELM",
+        Trait.TRANSFORM | Trait.ADDITIVE,
+        "non-linear embedding that keeps neighbours together, for clustering",
     ),
     "pca": Entry(".pca:PCA", ONE_PASS | Trait.SEEDLESS, "principal components, or EOFs"),
     "rp": Entry(
@@ -63,7 +68,7 @@ METHODS = {
     ),
     "tae": Entry(
         ".tied:TiedAutoencoder",
-        PROJECTION | Trait.RECONSTRUCT,
+        PROJECTION | Trait.DECODER,
         "auto-encoder with tied weights; many passes",
     ),
     "srp": Entry(

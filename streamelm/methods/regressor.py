@@ -14,10 +14,10 @@ from streamelm.engine.plan import Cost
 from streamelm.engine.tasks import MapStep
 from streamelm.errors import StreamelmError
 from streamelm.matrices import Matrix, dense
-from streamelm.methods import weights
 from streamelm.methods.base import Method, Passes, Sample, with_first_nodes
 from streamelm.methods.chains import Chain
 from streamelm.methods.networks import NetworkStep, finite_targets, solve_network, target_moments
+from streamelm.methods.weights import FEW_COLUMNS, additive_layer
 from streamelm.model.layers import HiddenLayer, Layer
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import RADIAL_ACTIVATIONS
@@ -26,9 +26,7 @@ from streamelm.stats.diagnostics import has_weak_directions
 from streamelm.stats.moments import Moments
 from streamelm.stats.products import CrossProducts, HiddenRows
 
-BIAS_SPREAD = 0.5
 FAR_TARGETS = 10  # standard deviations from 0
-FEW_COLUMNS = 16  # up to which ternary weights give too few directions
 CHECKED_COLUMNS = 256  # of the sample, for columns that nearly cancel
 
 
@@ -113,29 +111,6 @@ class Regressor(Method):
             solve_bytes=4 * size * (matrices * size + 4 * min(size, 2048) + 8 * outputs + 512),
         )
 
-    def _additive_layer(self, rng: np.random.Generator, scale: str, moments: Moments) -> Layer:
-        """Scaled so that a node's input has unit variance."""
-        nodes, origin = self.settings.n_components, moments.standardizer(scale)
-        variances = (moments.std / origin.unit) ** 2
-        if len(variances) <= FEW_COLUMNS:
-            pattern, power = rng.standard_normal((len(variances), nodes)), 1.0
-        else:
-            pattern, power = weights.sparse_weights(rng, len(variances), nodes)[0], 1 / 3
-        if (
-            scale == "feature"
-        ):  # a constant column has no unit, so it gets no weight until it varies
-            pattern[variances == 0] = 0
-        gain = float(1 / np.sqrt(power * variances.sum() or 1))
-        bias = BIAS_SPREAD * rng.standard_normal(nodes)
-        return Layer(
-            origin.shift,
-            origin.unit,
-            pattern,
-            gain=gain,
-            bias=bias,
-            activation=self.settings.activation,
-        )
-
     def _radial_layer(self, rng: np.random.Generator, scale: str, sample: Sample) -> Layer:
         """Centres lie between two sampled rows, near the first, so that no two are alike."""
         nodes, origin = self.settings.n_components, sample.moments.standardizer(scale)
@@ -161,7 +136,9 @@ class Regressor(Method):
             return FitContext(scale, sample.moments)
         if self.settings.activation in RADIAL_ACTIVATIONS:
             return FitContext(scale, sample.moments, self._radial_layer(rng, scale, sample))
-        return FitContext(scale, sample.moments, self._additive_layer(rng, scale, sample.moments))
+        nodes, activation = self.settings.n_components, self.settings.activation
+        encoder = additive_layer(rng, sample.moments, scale, nodes, activation)
+        return FitContext(scale, sample.moments, encoder)
 
     def step(
         self, context: FitContext, origin: Standardizer, sample: Batch, data: Dataset
@@ -200,7 +177,9 @@ class Regressor(Method):
         )
 
     def resize(self, state: FitState) -> FitState:
-        return super().resize(state) if self._is_linear else with_first_nodes(state, self.settings)
+        if self._is_linear:
+            return super().resize(state)
+        return with_first_nodes(state, self.settings, self.settings.n_components)
 
     def _has_intercept(self, sums: CrossProducts | HiddenRows) -> bool:
         """With C the network is the papers' own, which has none, unless it could not do without."""

@@ -186,7 +186,7 @@ class TiedAutoencoder(IterativeMethod):
             activation="sigmoid",
         )
 
-    def reconstruct(self, model: Model) -> Chain:
+    def decoder(self, model: Model) -> Chain:
         weights, bias = model.solution.projection, np.asarray(model.context.frozen["output_bias"])
         if not self._is_sigmoid:
             return Chain.of(

@@ -2,6 +2,12 @@
 
 import numpy as np
 
+from streamelm.model.layers import Layer
+from streamelm.stats.moments import Moments
+
+BIAS_SPREAD = 0.5
+FEW_COLUMNS = 16  # up to which ternary weights give too few directions
+
 
 def density_for(density: float | str, inputs: int) -> float:
     return 1 / np.sqrt(inputs) if density == "sqrt" else float(density)
@@ -41,6 +47,23 @@ def orthogonal_weights(rng: np.random.Generator, inputs: int, nodes: int) -> np.
 
     basis = orthonormal_columns(rng.standard_normal((min(inputs, nodes), max(inputs, nodes))).T)
     return np.ascontiguousarray(basis if nodes <= inputs else basis.T)
+
+
+def additive_layer(
+    rng: np.random.Generator, moments: Moments, scale: str, nodes: int, activation: str
+) -> Layer:
+    """A random hidden layer, scaled so that a node's input has unit variance."""
+    origin = moments.standardizer(scale)
+    variances = (moments.std / origin.unit) ** 2
+    if len(variances) <= FEW_COLUMNS:
+        pattern, power = rng.standard_normal((len(variances), nodes)), 1.0
+    else:
+        pattern, power = sparse_weights(rng, len(variances), nodes)[0], 1 / 3
+    if scale == "feature":  # a constant column has no unit, so it gets no weight until it varies
+        pattern[variances == 0] = 0
+    gain = float(1 / np.sqrt(power * variances.sum() or 1))
+    bias = BIAS_SPREAD * rng.standard_normal(nodes)
+    return Layer(origin.shift, origin.unit, pattern, gain=gain, bias=bias, activation=activation)
 
 
 def unit_bias(rng: np.random.Generator, nodes: int) -> np.ndarray:

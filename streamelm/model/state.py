@@ -1,6 +1,5 @@
 """A fit before its solve, and the model that the solve makes of it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from streamelm.backends.standardizer import Standardizer
 from streamelm.data.locations import Location
 from streamelm.data.schema import Schema
 from streamelm.engine.sums import Sums
-from streamelm.errors import StreamelmError, for_python
+from streamelm.errors import StreamelmError
 from streamelm.matrices import Matrix
 from streamelm.model.holdings import Holding, place_at
 from streamelm.model.layers import Layer
@@ -153,38 +152,14 @@ class Model(FitState):
         """Whether each row of codes gets the length 1."""
         return getattr(self.settings, "normalize", False)
 
-    def _column_names(self) -> list[str]:
-        """Less those that a step leaves out."""
-        names = self.schema.feature_names
-        if names and any(step.selects is not None for step in self.steps):
-            return [names[i] for i in self.kept_columns]
-        return list(self.schema.columns or ())
+    def training_error(self, explained: float) -> dict[str, float]:
+        """With the NMSE that goes with it, on the one scale that serves all methods."""
+        scaling = self.moments.standard_scaling(self.context.scale)
+        return {"nmse": self.moments.nmse(explained, scaling), "explained": explained}
 
-    def summary(self, spell: Callable[[str], str] = for_python) -> dict[str, Any]:
-        """Plain values, under the names that the command line uses."""
-        settings = dict(vars(self.settings))
-        del settings["n_components"]
-        summary = {
-            "method": self.method,
-            "rows": self.n_rows,
-            "features": self.n_features,
-            "row_shape": [self.n_features] if self.reducer else list(self.schema.layout.row_shape),
-            "columns": self._column_names(),
-            "always_missing": len(self.missing_columns),
-            "L": self.n_components,
-            "seed": settings.pop("random_state"),
-            **settings,
-            "scale": self.context.scale,
-            **{
-                name: list(v) if isinstance(v, tuple) else v
-                for name, v in self.solution.metrics.items()
-            },
-        }
-        files = [holding.name for holding in self.holdings if holding.stop and holding.place]
-        if len(files) > 1:
-            summary["inputs"] = files
-        if self.classes is not None:
-            summary["classes"] = self.classes.tolist()
-        if self.reducer:
-            summary["reducer"] = self.reducer.method
-        return summary | {"notes": list(map(spell, self.notes))}
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The solution's own, and for a reducer that knows its error, the NMSE."""
+        own = {name: value for name, value in self.solution.metrics.items() if name != "nmse"}
+        has_error = "explained" in own and self.solution.components is not None
+        return self.training_error(own["explained"]) | own if has_error else own

@@ -43,7 +43,7 @@ class Weigh(Fitted, kind="weights"):
         return Rescale(1 / np.where(self.weights == 0, np.nan, self.weights)[columns])
 
 
-def _is_latitude(name: str, coordinate: Coordinate) -> bool:
+def is_latitude(name: str, coordinate: Coordinate) -> bool:
     said = coordinate.attributes
     is_north = said.get("units", "").lower().startswith(("degrees_n", "degree_n"))
     return (
@@ -56,7 +56,7 @@ class CosLat(Recipe):
 
     def _latitudes(self, data: Dataset) -> np.ndarray:
         schema = data.schema
-        found = [each for name, each in schema.coordinates.items() if _is_latitude(name, each)]
+        found = [each for name, each in schema.coordinates.items() if is_latitude(name, each)]
         if not found or found[0].values.dtype.kind not in "iuf":
             raise StreamelmError(
                 f"coslat needs a latitude coordinate along the columns, and {data.name} has none; "

@@ -21,19 +21,46 @@ from streamelm.methods.registry import (
     methods_with,
 )
 from streamelm.model.state import FitState, Model
-from streamelm.options import OPTIONS
+from streamelm.options import OPTIONS, number_or_word
 from streamelm.quality import scoring
 from streamelm.quality.metrics import reducer_metrics
 from streamelm.quality.neighbours import SampledRows, metric_for
 from streamelm.quality.report import Report
 from streamelm.records import digest
 
+_SHARED_BY_ALL = ("n_components", "random_state", "scale", "missing", "preprocess")
+
+
+def _parse(name: str) -> tuple[str, dict[str, Any]]:
+    """A method, and after each colon an activation, a switch, or a setting=value."""
+    kind, *words = (word.strip() for word in name.lower().split(":"))
+    if kind not in (reducers := methods_with(Trait.TRANSFORM)):
+        raise UsageError(f"`--methods` takes {', '.join(reducers)}, not {kind}.")
+    spellings = {option.flag[2:].lower(): key for key, option in OPTIONS.items()}
+    spellings |= {key.lower(): key for key in OPTIONS}
+    settings = {}
+    for word in words:
+        spelling, has_value, text = (part.strip() for part in word.partition("="))
+        if not has_value and spelling not in spellings:
+            spelling, text = "activation", spelling
+        if (key := spellings.get(spelling)) is None:
+            raise UsageError(f"{spelling}, in {name}, is not a setting.")
+        if key in _SHARED_BY_ALL:
+            raise UsageError(
+                f"`{OPTIONS[key].flag}` is the same for all methods, so {name} is wrong."
+            )
+        switch = {"": True, "true": True, "false": False}
+        settings[key] = (
+            switch.get(text, text) if OPTIONS[key].kind is bool else number_or_word(text)
+        )
+    return kind, settings
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trials:
     """What to try. Each of `given` goes to the methods that have such a setting."""
 
-    names: Sequence[str]  # a name may end in an activation, as in selm:linear
+    names: Sequence[str]  # each may be followed by settings of its own, as in selm:linear
     sizes: Sequence[int] | None
     seeds: int
     nodes: int
@@ -41,11 +68,8 @@ class Trials:
     given: Mapping[str, Any]
 
     def method(self, name: str, size: int, trial: int = 0, **changes: Any) -> Method:
-        kind, _, activation = name.partition(":")
-        if kind not in (reducers := methods_with(Trait.TRANSFORM)):
-            raise UsageError(f"`--methods` takes {', '.join(reducers)}, not {kind}.")
-        own = given_for(kind, self.given)
-        own |= {"activation": activation} if activation else {}
+        kind, own = _parse(name)
+        own = given_for(kind, self.given) | own
         return make_method(
             kind, own | changes | {"n_components": size, "random_state": self.seed + trial}
         )
@@ -130,7 +154,7 @@ def compare(
     unsigned_scale = "minmax" if scale == "minmax" or moments.low.min() < 0 else "none"
 
     def method(name: str, size: int, trial: int = 0) -> Method:
-        is_unsigned = Trait.NONNEGATIVE in METHODS[name.partition(":")[0]].traits
+        is_unsigned = Trait.NONNEGATIVE in METHODS[_parse(name)[0]].traits
         return trials.method(name, size, trial, scale=unsigned_scale if is_unsigned else scale)
 
     for name in trials.names:
@@ -169,5 +193,10 @@ def compare(
         engine.report(f"Done: {name} with L = {size}")
     measured.check_unchanged()
     if report:
-        report.write(f"Methods compared on {data.name}", rows, rows, largest, sample)
+        raw_scores = {}
+        if data.labels:
+            raw_scores = scoring.baseline(
+                model, train, held_out, engine, nodes=trials.nodes, seed=trials.seed
+            )
+        report.write(f"Methods compared on {data.name}", rows, largest, sample, raw_scores)
     return rows

@@ -10,7 +10,7 @@ from streamelm.model.state import Model
 from streamelm.quality.metrics import by_size, reducer_metrics
 from streamelm.quality.neighbours import SampledRows, metric_for
 from streamelm.quality.report import Report
-from streamelm.quality.scoring import judge, score, split
+from streamelm.quality.scoring import baseline, judge, score, split
 
 
 def evaluate(
@@ -29,7 +29,7 @@ def evaluate(
     data, note = without_absent_rows(data, model.settings.missing)
     result: dict[str, Any] = {"method": method.name, "L": model.n_components, "rows": data.n_rows}
     notes = [note] if note else []
-    sample = None
+    sample, raw_scores = None, {}
     if method.has(Trait.PREDICT):
         result |= score(model, data, engine)
     else:
@@ -38,6 +38,8 @@ def evaluate(
         result["metric"] = metric
     if sample and data.labels:
         result |= judge(model, *split(data, seed), engine, nodes=nodes, seed=seed)
+        if report:
+            raw_scores = baseline(model, *split(data, seed), engine, nodes=nodes, seed=seed)
         if method.has(Trait.LABELS):
             notes.append(
                 f"{method.name} learns from labels, so the accuracy is too high on rows that it "
@@ -46,7 +48,6 @@ def evaluate(
     data.check_unchanged()
     result["notes"] = notes
     if report:
-        report.write(
-            f"{method.name} on {data.name}", [result], by_size(model), {method.name: model}, sample
-        )
+        title, models = f"{method.name} on {data.name}", {method.name: model}
+        report.write(title, [result], models, sample, raw_scores, training_curve=by_size(model))
     return result

@@ -8,6 +8,7 @@ from streamelm.data.dataset import Dataset
 from streamelm.engine.engine import Engine
 from streamelm.jobs.prepare import as_model_sees
 from streamelm.matrices import Matrix
+from streamelm.methods.metrics import explained_fraction
 from streamelm.methods.registry import method_of
 from streamelm.model.state import Model
 from streamelm.quality.neighbours import SampledRows
@@ -35,18 +36,23 @@ def reducer_metrics(
 
 
 def by_size(model: Model) -> list[dict[str, Any]]:
-    """The training error and the sparsity of `refit` with 1, 2, 5, 10, … components."""
-    method, count = method_of(model), model.n_components
-    sizes = [
-        step * 10**power for power in range(7) for step in (1, 2, 5) if step * 10**power < count
+    """The training error and the sparsity of `refit` with 1, 2, 5, 10, … outputs."""
+    count = model.n_components
+    steps = [step * 10**power for power in range(7) for step in (1, 2, 5)]
+    sizes = [size for size in steps if size < count and size <= model.n_features]
+    ordered = method_of(model).in_order(model, max(sizes)) if sizes else model.solution
+    if ordered is None or "nmse" not in model.metrics:
+        return []
+
+    def row(size: int, explained: float, components: Matrix) -> dict[str, Any]:
+        errors = model.training_error(explained)
+        return {"method": model.method, "L": size, **errors, "sparsity": sparsity(components)}
+
+    shares = np.cumsum(ordered.shares) if ordered.shares is not None else np.empty(0)
+    return [
+        *(
+            row(size, explained_fraction(model, shares[size - 1]), ordered.projection[:size])
+            for size in sizes
+        ),
+        row(count, model.metrics["explained"], model.solution.projection),
     ]
-    rows = []
-    for size in [*sizes, count]:
-        solution = model.solution if size == count else method.smaller(model, size)
-        if solution is None or "nmse" not in solution.metrics:
-            return []
-        errors = {name: solution.metrics[name] for name in ("nmse", "explained")}
-        rows.append(
-            {"method": method.name, "L": size, **errors, "sparsity": sparsity(solution.projection)}
-        )
-    return rows

@@ -55,7 +55,7 @@ class SampledRows:
         return first if self._names is None else self._names[first]
 
     def codes(self, model: Model) -> np.ndarray:
-        return applied([encoding(model)], self.batch.values)
+        return applied(encoding(model), self.batch.values)
 
     def _compared(self, model: Model, kind: str) -> Matrix:
         """The rows, such that Euclidean distances between them rank as the metric does."""

@@ -43,7 +43,9 @@ def _legend(
         text.set(text=shown if len(shown) <= 32 else f"{shown[:31]}…", parse_math=False)
 
 
-def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
+def by_size(
+    rows: Sequence[dict[str, Any]], measure: str = "nmse", baseline: float | None = None
+) -> "Figure":
     """Plot a measure against L, with a line for each method.
 
     Parameters
@@ -52,6 +54,8 @@ def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
         What `compare`, or a reducer's `by_size()`, returns.
     measure : str, default="nmse"
         One of nmse, explained, sparsity, recall, accuracy and r2.
+    baseline : float, optional
+        The measure's value for the raw rows, which is drawn as a dashed line.
 
     Returns
     -------
@@ -67,7 +71,10 @@ def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
     >>> figure = streamelm.figures.by_size(model.by_size(), "explained")
     """
     figure = _figure(6.4, 3.8)
-    handles = draw_by_size(figure.subplots(), rows, measure)
+    axes = figure.subplots()
+    handles = draw_by_size(axes, rows, measure)
+    if baseline is not None:
+        handles["raw rows"] = axes.axhline(baseline, color="0.3", linestyle="--", linewidth=1)
     if len(handles) > 1:
         _legend(figure, list(handles.values()), list(handles))
     return figure
@@ -76,15 +83,22 @@ def by_size(rows: Sequence[dict[str, Any]], measure: str = "nmse") -> "Figure":
 def draw_by_size(axes: "Axes", rows: Sequence[dict[str, Any]], measure: str) -> dict[str, Any]:
     """The lines of `by_size`, on given axes. Returns each method's handle for a legend."""
     handles = {}
+    names = list(dict.fromkeys(row["method"] for row in rows))  # each keeps its look in all charts
     rows = [row for row in rows if row.get(measure) is not None]
-    for i, name in enumerate(dict.fromkeys(row["method"] for row in rows)):
+    for name in dict.fromkeys(row["method"] for row in rows):
         points = [
             (r["L"], r[measure], r.get(f"{measure}_sd", 0)) for r in rows if r["method"] == name
         ]
         sizes, values, deviations = zip(*points, strict=True)
-        marker = "os^Dv<>P"[i % 8]  # lines that coincide can still be told apart
+        i = names.index(name)  # with hollow markers, lines that coincide can still be told apart
+        look: dict[str, Any] = {
+            "color": f"C{i}",
+            "marker": "os^Dv<>P"[i % 8],
+            "fillstyle": "none",
+            "ms": 7,
+        }
         handles[name] = axes.errorbar(
-            sizes, values, deviations if any(deviations) else None, marker=marker, ms=5, capsize=3
+            sizes, values, deviations if any(deviations) else None, capsize=3, **look
         )
     ticks = sorted({row["L"] for row in rows})
     axes.set(
@@ -184,22 +198,32 @@ def _image(row: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return np.dstack(list(planes[:3])) if len(planes) in (3, 4) else np.hstack(list(planes))
 
 
+def images_across(shape: Sequence[int]) -> int:
+    """Wide images, such as maps, need more room than square ones."""
+    height, width = _image(np.empty(shape, bool), shape).shape[:2]
+    return 4 if width >= 1.5 * height or width > 64 else 10
+
+
 def _grid(images: list[np.ndarray], columns: int, colours: str) -> "Figure":
-    """Values run from 0 to 1; missing ones are left blank."""
+    """Values run from 0 to 1; missing ones, such as land, get a colour of their own."""
     rows = math.ceil(len(images) / columns)
     height, width = images[0].shape[:2]
-    figure = _figure(9, min(9.0, max(1.0, 9 * rows * height / (columns * width)) + 0.15))
+    figure = _figure(9, min(10.0, rows * (9 * height / (columns * width) + 0.25)))
+    palette = require("matplotlib", "report", "A figure").colormaps[colours]
+    palette = palette.with_extremes(bad="#b8b09a")
     cells = figure.subplots(rows, columns, squeeze=False)
     for axes in cells.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)
     for axes, image in zip(cells.flat, images, strict=False):
         shown = image.clip(0, 1) if image.ndim == 2 else np.nan_to_num(image, nan=1).clip(0, 1)
-        axes.imshow(shown, cmap=colours, vmin=0, vmax=1, interpolation="nearest")
+        axes.imshow(shown, cmap=palette, vmin=0, vmax=1, interpolation="nearest")
     return figure
 
 
-def components(weights: Matrix, shape: Sequence[int], count: int = 30) -> "Figure":
-    """Show components as images, each scaled to its own peak.
+def components(
+    weights: Matrix, shape: Sequence[int], count: int = 30, shares: np.ndarray | None = None
+) -> "Figure":
+    """Show components as images, numbered from 1, each scaled to its own peak.
 
     Parameters
     ----------
@@ -209,6 +233,8 @@ def components(weights: Matrix, shape: Sequence[int], count: int = 30) -> "Figur
         An image's height and width, and perhaps its colours.
     count : int, default=30
         How many of the first components to show.
+    shares : ndarray, optional
+        Each one's fraction of the variance, for its title.
 
     Returns
     -------
@@ -227,7 +253,12 @@ def components(weights: Matrix, shape: Sequence[int], count: int = 30) -> "Figur
     peaks = np.maximum(np.nanmax(np.abs(weights), axis=1, keepdims=True), np.finfo(float).tiny)
     is_signed = np.nanmin(weights) < 0
     values = weights / peaks / 2 + 0.5 if is_signed else weights / peaks
-    return _grid([_image(row, shape) for row in values], 10, "RdBu_r" if is_signed else "gray_r")
+    images = [_image(row, shape) for row in values]
+    figure = _grid(images, images_across(shape), "RdBu_r" if is_signed else "gray_r")
+    for i, axes in enumerate(figure.axes[: len(images)]):
+        title = f"{i + 1}" if shares is None else f"{i + 1}: {100 * shares[i]:.3g}%"
+        axes.set_title(title, fontsize="small", pad=2)
+    return figure
 
 
 def reconstructions(

@@ -16,13 +16,18 @@ from streamelm.data.schema import Schema
 from streamelm.data.steps import PadColumns
 from streamelm.data.writers.outputs import Output
 from streamelm.errors import UsageError, for_command_line, require
+from streamelm.jobs.describe import describe_model
 from streamelm.matrices import Matrix, dense
+from streamelm.methods.registry import Trait, method_of
 from streamelm.model.state import Model
 from streamelm.quality import plots, reconstruction, tables
+from streamelm.quality.maps import upright_columns
 from streamelm.quality.neighbours import SampledRows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Scores = dict[str, float | None]
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
@@ -32,14 +37,36 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem 1rem .25rem 0; text-align: left; border-bottom: 1px solid #ddd }
 .figures { display: flex; flex-wrap: wrap; gap: 1.2rem }
 figure { margin: 0; flex: 0 1 30rem } figure.wide { flex-basis: 100% } img { width: 100% }
-figcaption { color: #555; font-size: .9rem }
+figcaption, dl { color: #555; font-size: .9rem }
+.scrolls { overflow-x: auto } .scrolls td { white-space: nowrap }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem } dd { margin: 0 }
 """
 _CAPTIONS = {
-    "nmse": "Error against L. Lower is better.",
-    "sparsity": "Sparsity of the components against L. Higher is sparser.",
+    "explained": "Variance explained against L. Higher is better.",
     "recall": "Nearest neighbours that the codes keep.",
     "accuracy": "Accuracy of an ELM classifier on the codes.",
     "r2": "R² of an ELM regressor on the codes.",
+    "sparsity": "Sparsity of the components against L. Higher is sparser.",
+}
+_DEFINITIONS = {
+    "L": "The count of outputs, which are called codes; for a classifier or regressor, of nodes.",
+    "nmse": (
+        "The mean squared error of a value that is rebuilt from the codes, over the range of the "
+        "values, where the columns are centred and have a mean variance of 1. Lower is better."
+    ),
+    "explained": "1 − the squared error of the rows rebuilt from their codes ÷ the total variance.",
+    "decoder_explained": "The same for the output of an auto-encoder's own decoder.",
+    "sparsity": "A component's Euclidean length over the sum of its absolute values, on average.",
+    "recall": "The share of a row's 10 nearest neighbours, within a sample, that its code keeps.",
+    "accuracy": (
+        "The share of rows that are classed rightly. For a reducer, by an ELM that learns from the "
+        "codes of other rows."
+    ),
+    "r2": (
+        "The share of the targets' variance that is predicted. For a reducer, by an ELM that learns "
+        "from the codes of other rows."
+    ),
+    "seconds": "That of the fit.",
 }
 
 
@@ -69,28 +96,59 @@ def _table(lines: Sequence[Sequence[str]], *, has_header: bool) -> str:
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
 
-def _section(title: str, images: list[str]) -> str:
-    return f'<h2>{escape(title)}</h2><div class="figures">{"".join(images)}</div>' if images else ""
+def _section(title: str, images: list[str], remark: str = "") -> str:
+    heading = f"<h2>{escape(title)}</h2>" + (f"<p>{escape(remark)}</p>" if remark else "")
+    return f'{heading}<div class="figures">{"".join(images)}</div>' if images else ""
 
 
-def _padded(model: Model, rows: Matrix) -> np.ndarray:
-    return np.asarray(
-        PadColumns(model.kept_columns, model.schema.n_features).convert(dense(rows).astype(float))
-    )
+def _images_of(name: str, model: Model, sample: SampledRows, columns: np.ndarray) -> list[str]:
+    """`columns` holds the columns' numbers, in the shape of an image."""
+
+    def laid_out(rows: Matrix) -> np.ndarray:
+        padding = PadColumns(model.kept_columns, model.schema.n_features)
+        return np.asarray(padding.convert(dense(rows).astype(float)))[:, columns.ravel()]
+
+    solution, method, values = model.solution, method_of(model), sample.batch.values
+    if not method.has(Trait.INVERSE):
+        return []
+    across = plots.images_across(columns.shape)
+    first = laid_out(solution.projection[: 3 * across])
+    components = plots.components(first, columns.shape, shares=solution.shares)
+    shares = "" if solution.shares is None else ", with their shares of the variance"
+    originals = dense(values[np.unique(np.linspace(0, values.shape[0] - 1, across).astype(int))])
+    rebuilt = reconstruction.applied(method.round_trip(model), originals)
+    pairs = plots.reconstructions(laid_out(originals), laid_out(rebuilt), columns.shape)
+    return [
+        _image(components, f"The first components of {name}{shares}.", is_wide=True),
+        _image(pairs, f"Rows, and the same rebuilt from the codes of {name}.", is_wide=True),
+    ]
 
 
-def _images_of(name: str, model: Model, sample: SampledRows, shape: Sequence[int]) -> list[str]:
-    images = []
-    if (components := model.solution.components) is not None:
-        figure = plots.components(_padded(model, components[:30]), shape)
-        images.append(_image(figure, f"The first components of {name}.", is_wide=True))
-    if steps := reconstruction.inverse_steps(model):
-        values = sample.batch.values
-        originals = dense(values[np.unique(np.linspace(0, values.shape[0] - 1, 10).astype(int))])
-        rebuilt = reconstruction.applied(steps, originals)
-        figure = plots.reconstructions(_padded(model, originals), _padded(model, rebuilt), shape)
-        images.append(_image(figure, f"Rows and their reconstructions by {name}.", is_wide=True))
-    return images
+def _measures(results: Sequence[dict[str, Any]], raw_scores: Scores) -> list[str]:
+    """The table, its notes, and what its columns mean."""
+    rows = [{key: value for key, value in row.items() if key != "notes"} for row in results]
+    rows += [{"method": "raw rows", **raw_scores}] if raw_scores else []
+    terms = [
+        f"<dt>{escape(tables.label(name))}</dt><dd>{escape(text)}</dd>"
+        for name, text in _DEFINITIONS.items()
+        if any(row.get(name) is not None for row in rows)
+    ]
+    if raw_scores:
+        terms.append("<dt>raw rows</dt><dd>The same ELM on rows that are not reduced.</dd>")
+    return [
+        f'<div class="scrolls">{_table(tables.table(rows), has_header=True)}</div>',
+        *(f"<p>Note: {escape(note)}</p>" for row in results for note in row.get("notes", ())),
+        f"<dl>{''.join(terms)}</dl>",
+    ]
+
+
+def _charts(rows: Sequence[dict[str, Any]], raw_scores: Scores, remark: str = "") -> str:
+    charts = [
+        _image(plots.by_size(rows, name, raw_scores.get(name)), caption)
+        for name, caption in _CAPTIONS.items()
+        if len(rows) > 1 and any(row.get(name) is not None for row in rows)
+    ]
+    return _section("Which L is enough?", charts, remark)
 
 
 class Report:
@@ -113,49 +171,55 @@ class Report:
                 "or 32,32,3."
             )
         self.output = Output(path, force, inputs)
-        self._image_shape = image_shape or schema.layout.row_shape
+        columns = None if image_shape else upright_columns(schema)
+        if columns is None:
+            columns = np.arange(schema.n_features).reshape(image_shape or schema.layout.row_shape)
+        self._columns = columns
 
     def write(
         self,
         title: str,
         results: Sequence[dict[str, Any]],
-        curves: Sequence[dict[str, Any]],
         models: dict[str, Model],
         sample: SampledRows | None,
+        raw_scores: Scores,
+        training_curve: Sequence[dict[str, Any]] = (),
     ) -> None:
-        """`results` make the table, and `curves` the charts against L."""
+        """`results` make the table, and the charts against L unless `training_curve` does."""
         title = escape(title)
         parts = [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-            _table(
-                tables.table([{k: v for k, v in row.items() if k != "notes"} for row in results]),
-                has_header=True,
-            ),
-            *(f"<p>Note: {escape(note)}</p>" for row in results for note in row.get("notes", ())),
+            *_measures(results, raw_scores),
+            _charts(results, raw_scores),
         ]
-        if len(curves) > 1:
-            charted = [
-                name for name in _CAPTIONS if any(row.get(name) is not None for row in curves)
-            ]
-            where = "" if curves is results else " (on the rows that the model was fitted on)"
-            charts = [_image(plots.by_size(curves, name), _CAPTIONS[name]) for name in charted]
-            parts.append(_section(f"Which L is enough?{where}", charts))
+        if training_curve:
+            is_bound = any(method_of(model).has(Trait.DECODER) for model in models.values())
+            remark = "What refit gives for a smaller L, on the rows that the model was fitted on."
+            remark += (
+                " The variance is the decoder's; the codes keep at least as much."
+                if is_bound
+                else ""
+            )
+            parts.append(_charts(training_curve, {}, remark))
         if sample:
             scatters, images = [], []
             for name, model in models.items():
                 name = f"{name} (L = {model.n_components})"
-                scatter = plots.scatter(sample.codes(model), sample.labels)
+                codes = sample.codes(model)
+                # An embedding's outputs have equal variances, and the smoothest come first.
+                is_embedding = model.solution.intercept is not None
+                scatter = plots.scatter(codes[:, :2] if is_embedding else codes, sample.labels)
                 scatters.append(
                     _image(scatter, f"{len(sample.batch.rows):,} rows, reduced by {name}.")
                 )
-                if plots.is_image(self._image_shape):
-                    images += _images_of(name, model, sample, self._image_shape)
+                if plots.is_image(self._columns.shape):
+                    images += _images_of(name, model, sample, self._columns)
             parts += [_section("The reduced rows", scatters), _section("Images", images)]
         for name, model in models.items():
             facts = tables.facts(
-                model.summary(for_command_line), hidden=("nmse", "explained", "losses")
+                describe_model(model, for_command_line), hidden=("nmse", "explained", "losses")
             )
             parts.append(
                 f"<h2>Settings of {escape(name)}</h2>{_table(list(facts.items()), has_header=False)}"

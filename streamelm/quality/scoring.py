@@ -102,14 +102,28 @@ def _are_classes(labels: Labels) -> bool:
 
 
 def judge(
-    reducer: Model, train: Dataset, test: Dataset, engine: Engine, *, nodes: int, seed: int
+    reducer: Model | None,
+    train: Dataset,
+    test: Dataset,
+    engine: Engine,
+    *,
+    nodes: int,
+    seed: int,
+    scale: str = "global",
 ) -> dict[str, float | None]:
     """The score on `test` of a network that learns the labels from the reduced rows of `train`."""
     assert train.labels
     classifiers = methods_with(Trait.PREDICT | Trait.CLASSES)
     regressors = [name for name in methods_with(Trait.PREDICT) if name not in classifiers]
     name = (classifiers if _are_classes(train.labels) else regressors)[0]
-    job = FitJob.of(
-        name, {"n_components": nodes, "random_state": seed, "scale": "global"}, reducer=reducer
-    )
-    return score(solve(job.run(train, engine)), test, engine)
+    settings = {"n_components": nodes, "random_state": seed, "scale": scale}
+    return score(solve(FitJob.of(name, settings, reducer=reducer).run(train, engine)), test, engine)
+
+
+def baseline(
+    model: Model, train: Dataset, test: Dataset, engine: Engine, *, nodes: int, seed: int
+) -> dict[str, float | None]:
+    """What `judge` gives for the rows as the model sees them, before they are reduced."""
+    train, test = (as_model_sees(data, model) for data in (train, test))
+    scale = "feature" if model.context.scale == "feature" else "global"
+    return judge(None, train, test, engine, nodes=nodes, seed=seed, scale=scale)

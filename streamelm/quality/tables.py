@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-LABELS = {"nmse": "NMSE", "explained": "variance explained", "seconds": "time", "r2": "R²"}
-_FRACTIONS = ("explained", "accuracy", "recall")
+LABELS = {
+    "nmse": "NMSE",
+    "explained": "variance explained",
+    "decoder_explained": "by the decoder",
+    "n_hidden": "hidden nodes",
+    "seconds": "time",
+    "r2": "R²",
+}
+_FRACTIONS = ("explained", "decoder_explained", "accuracy", "recall")
 
 
 def label(name: str) -> str:
@@ -31,10 +38,13 @@ def text(name: str, value: Any) -> str:
 
 def facts(result: dict[str, Any], hidden: Sequence[str] = ()) -> dict[str, str]:
     """Those that say something, by their labels."""
+    labels = {name: label(name) for name in result}
+    if result.get("error_of") == "decoder":
+        labels |= {name: f"decoder's {label(name)}" for name in ("nmse", "explained")}
     return {
-        label(name): text(name, value)
+        labels[name]: text(name, value)
         for name, value in result.items()
-        if name not in ("notes", "by_size", *hidden)
+        if name not in ("notes", "by_size", "error_of", *hidden)
         and value not in (None, [], ())
         and (name, value) != ("always_missing", 0)
     }
@@ -42,11 +52,9 @@ def facts(result: dict[str, Any], hidden: Sequence[str] = ()) -> dict[str, str]:
 
 def table(rows: Sequence[dict[str, Any]]) -> list[list[str]]:
     """A header and a line for each row, with standard deviations where there were several trials."""
-    names = [
-        name
-        for name in dict.fromkeys(key for row in rows for key in row)
-        if not name.endswith("_sd")
-    ]
+    fullest_first = sorted(rows, key=len, reverse=True)
+    keys = dict.fromkeys(key for row in fullest_first for key in row)
+    names = [key for key in keys if not key.endswith("_sd")]
 
     def cell(row: dict[str, Any], name: str) -> str:
         if row.get(name) is None:

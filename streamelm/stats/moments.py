@@ -97,9 +97,18 @@ class Moments(Record, kind="moments"):
             case _:
                 return Scaling(0 * ones, ones)
 
+    def standard_scaling(self, scale: str) -> Scaling:
+        """Centred and of mean variance 1 whatever the scale, with units in proportion to its."""
+        return self.scaling("feature" if scale == "feature" else "global")
+
     def standardizer(self, scale: str) -> Standardizer:
-        """Centred whatever the scale, with units in proportion to the scale's."""
-        return Standardizer.around(*self.scaling("feature" if scale == "feature" else "global"))
+        return Standardizer.around(*self.standard_scaling(scale))
+
+    def nmse(self, explained: float, scaling: Scaling) -> float:
+        """The mean squared error over the range of the scaled values, for these rows."""
+        mean, scale = scaling
+        span = ((self.high - mean) / scale).max() - ((self.low - mean) / scale).min()
+        return float((1 - explained) * np.mean((self.std / scale) ** 2) / span) if span else 0.0
 
 
 def pooled_origin(

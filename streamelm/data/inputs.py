@@ -29,6 +29,7 @@ class Labels(NamedTuple):
     source: Source
     names: np.ndarray | None = None
     grid: GridIdentity | None = None  # the axes and coordinates that they came with
+    header: str | None = None  # the first line of their text file, if it was taken for a header
 
 
 def _converted(values: Matrix, steps: Sequence[ValueStep]) -> Matrix:

@@ -76,12 +76,15 @@ def concatenated(parts: Sequence[Labels]) -> Labels:
     if len(parts) == 1:
         return parts[0]
     sources = [part.source for part in parts]
+    header = next((part.header for part in parts if part.header), None)
     if all(part.names is None for part in parts):
-        return Labels(concatenate(sources), parts[0].names)
+        return Labels(concatenate(sources), header=header)
     values = (values_of(part).ravel() for part in parts)
     if all(part.names is not None and part.names.dtype.kind != "U" for part in parts):
-        return _copy_of(from_values(np.concatenate(list(values)), sources[0].name), *sources)
-    return _copy_of(from_text(values, sources[0].name), *sources)
+        joined = from_values(np.concatenate(list(values)), sources[0].name)
+    else:
+        joined = from_text(values, sources[0].name)
+    return _copy_of(joined._replace(header=header), *sources)
 
 
 def one_for_each_row(labels: Labels, data: Source) -> Labels:
@@ -89,10 +92,16 @@ def one_for_each_row(labels: Labels, data: Source) -> Labels:
     source = labels.source
     is_reshaped = source.n_rows != data.n_rows
     if is_reshaped and source.n_rows * source.format.n_features != data.n_rows:
-        raise StreamelmError(
+        message = (
             f"There are {source.n_rows:,} labels in {source.name} for the {data.n_rows:,} rows "
             f"of {data.name}."
         )
+        if labels.header and source.n_rows < data.n_rows:
+            message += (
+                f" The first line, {labels.header!r}, occurs only once and was taken for a header; "
+                "if it is a label, put a header above it."
+            )
+        raise StreamelmError(message)
     shapes = source.layout.shape, data.layout.sample_shape
     if is_reshaped and len({tuple(n for n in shape if n > 1) for shape in shapes}) > 1:
         raise StreamelmError(

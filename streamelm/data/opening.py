@@ -62,7 +62,7 @@ def _open_paths(typed: Sequence[PathLike], options: ReadOptions) -> list[Input]:
     return svmlight.with_common_columns(inputs, options.like)
 
 
-def _open_labels(labels: Any, data: Dataset) -> Labels:
+def _open_labels(labels: Any, data: Dataset, options: ReadOptions) -> Labels:
     if not is_path(labels) or (isinstance(labels, list | tuple) and len(labels) == data.n_rows):
         return objects.open_labels(labels, data.schema)
     try:
@@ -81,8 +81,7 @@ def _open_labels(labels: Any, data: Dataset) -> Labels:
             f"The files of the data are in your order ({listed(names, 3)}), and those of the labels "
             "would be sorted; list the labels' files in the same order."
         )
-    n_rows = data.n_rows if len(parts) == 1 else None
-    return label_sets.concatenated([formats.open_labels(part, n_rows) for part in parts])
+    return label_sets.concatenated([formats.open_labels(part, options) for part in parts])
 
 
 def join_inputs(inputs: Sequence[Input], like: Schema | None) -> Dataset:
@@ -155,7 +154,7 @@ def _open(request: Request, like: Schema | None) -> Dataset:
     is_found = options.labels and whole.labels and (is_column or not os.path.exists(options.labels))
     dataset = whole.take(chosen)
     if labels is not None and not is_found:  # they are for all rows, or for those that are chosen
-        found = _open_labels(labels, whole)
+        found = _open_labels(labels, whole, options)
         is_for_chosen = found.source.n_rows == dataset.n_rows
         dataset = (
             _labelled(dataset, found) if is_for_chosen else _labelled(whole, found).take(chosen)
@@ -187,7 +186,7 @@ def open_like(data: Any, like: Schema | None, labels: Any = None, **given: Any) 
         )
     if like:
         data = data.with_inputs([align_to_schema(each, like) for each in data.inputs], data.labels)
-    return data if labels is None else _labelled(data, _open_labels(labels, data))
+    return data if labels is None else _labelled(data, _open_labels(labels, data, request.options))
 
 
 def open_data(

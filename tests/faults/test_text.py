@@ -86,6 +86,25 @@ def test_one_label_too_many(labels):
     np.testing.assert_array_equal(values_of(data.labels)[:, 0], labels[1:])
 
 
+@pytest.mark.parametrize("header", ["kind", "0"])
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(12, 3), (400, 2), (400, 100), (400, 400)])
+def test_a_header_does_not_make_up_for_a_label_too_few(header, n_rows, n_classes):
+    np.save("x.npy", X[:n_rows])
+    labels = [f"class{i % n_classes}" for i in range(n_rows)]
+    half = n_rows // 2
+    shards = [write([header, *labels[:half]], "a.txt"), write(labels[-1:] * (half - 1), "b.txt")]
+    for given in (write([header, *labels[:-1]], "y.txt"), shards):
+        with pytest.raises(StreamelmError, match=f"{n_rows - 1} labels.*'{header}'.*header"):
+            open_data("x.npy", labels=given)
+    data = open_data("x.npy", labels=write([header, *labels], "y.txt"))
+    assert values_of(data.labels)[:, 0].tolist() == labels
+
+
+def test_a_missing_first_label_is_no_header():
+    data = open_data(X[:4], labels=write(["NA", "1.5", "2", "3"], "y.txt"))
+    np.testing.assert_array_equal(values_of(data.labels)[:, 0], [np.nan, 1.5, 2, 3])
+
+
 @pytest.mark.parametrize(
     "codes",
     [

@@ -310,7 +310,7 @@ class Container:
             return labels.from_values(member.values(), name)
         return Labels(cf.decoded(member.source(name), member.attributes))
 
-    def open_labels(self, name: str, n_rows: int | None) -> Labels | None:
+    def open_labels(self, name: str, options: ReadOptions) -> Labels | None:
         if not name and not self._is_matrix(""):
             arrays = [path for path, member in self.members.items() if member.array is not None]
             arrays = arrays if len(arrays) == 1 else self._matrices("")

@@ -24,7 +24,7 @@ class Reader(Protocol):
 
     def open(self, options: ReadOptions) -> Input: ...
 
-    def open_labels(self, name: str, n_rows: int | None) -> Labels | None:
+    def open_labels(self, name: str, options: ReadOptions) -> Labels | None:
         """The array or column of that name; for no name, the file's only labels."""
 
 
@@ -114,11 +114,11 @@ def open_part(part: Part, options: ReadOptions) -> Input:
         return replace(reader.open(options), files=files)
 
 
-def open_labels(part: Part, n_rows: int | None) -> Labels:
+def open_labels(part: Part, options: ReadOptions) -> Labels:
     """A file of labels, or an array or column in one."""
     with part.location.explained():
         reader, files = _open(part)
-        labels = reader.open_labels(part.inner, n_rows)
+        labels = reader.open_labels(part.inner, options)
     if labels is None:
         raise StreamelmError(
             f"{part.location} has no labels named {part.inner or 'y'}; name them as in "

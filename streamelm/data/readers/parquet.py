@@ -150,7 +150,7 @@ class ParquetTable:
             ),
         )
 
-    def open_labels(self, name: str, n_rows: int | None) -> Labels:
+    def open_labels(self, name: str, options: ReadOptions) -> Labels:
         if (column := label_column(self.table, name)) is None:
             return Labels(as_targets(self.table, self.open))
         return self._labels(column)

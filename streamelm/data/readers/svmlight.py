@@ -55,7 +55,7 @@ class SvmlightFile:
         )
         return Input(source, Schema(source.layout, first_index=min(lowest)), labels=found)
 
-    def open_labels(self, name: str, n_rows: int | None) -> Labels | None:
+    def open_labels(self, name: str, options: ReadOptions) -> Labels | None:
         return None if name else self.open(ReadOptions()).labels
 
 

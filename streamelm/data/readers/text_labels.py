@@ -23,15 +23,17 @@ def texts(cells: "pa.Array") -> list[str]:
     return ["" if cell.upper() in ("NA", "NAN", "#N/A") else cell for cell in stripped]
 
 
-def without_header(cells: list[str], n_rows: int | None) -> list[str]:
-    """The first line is a header only if it is unlike the rest. The count alone proves nothing."""
-    if len(cells) < 2 or cells[0] in cells[1:]:
-        return cells
-    others = set(cells[1:])
-    if all(is_number(cell) for cell in others if cell):
-        return cells if is_number(cells[0]) else cells[1:]
-    is_odd_one_out = len(others) < len(cells) / 10
-    return cells[1:] if is_odd_one_out or len(cells) - 1 == n_rows else cells
+def has_header(cells: list[str]) -> bool:
+    """Whether the first of a file's labels is a header: a word that no other line holds.
+
+    The count of the rows is no evidence, since a file may have one label too few or too many.
+    """
+    first, others = cells[0], set(cells[1:])
+    if not first or not others or first in others:
+        return False
+    if first == "0" and len(others) < len(cells) / 10:  # pandas' name for an unnamed column
+        return True
+    return not is_number(first) or not all(is_number(cell) for cell in others if cell)
 
 
 def as_numbers_if_all_are(found: Labels, parser: NumberParser, n_rows: int) -> Labels:

@@ -235,12 +235,14 @@ class TextTable:
                 columns[name] = labels.values_of(numbers)[:, 0]
         yield pyarrow.table(columns)
 
-    def open_labels(self, name: str, n_rows: int | None) -> Labels:
+    def open_labels(self, name: str, options: ReadOptions) -> Labels:
         lines = [line for line in head_lines(self.file) if line.strip()]
+        header = None
         if not name and not any(all(mark in line for line in lines) for mark in "\t;,"):
             shape = TextShape("\t", 0, None, [False], [])
             cells = [cell for batch, _ in self._batches(shape) for cell in text_labels.texts(batch)]
-            found = labels.from_text([text_labels.without_header(cells, n_rows)], self.name)
+            header = cells.pop(0) if cells and text_labels.has_header(cells) else None
+            found = labels.from_text([cells], self.name)
         else:
             shape = text_shape(self.file, ReadOptions())
             table = self._table(shape)
@@ -252,4 +254,5 @@ class TextTable:
             )
             found = labels.from_text(batches, self.name)
         parser = NumberParser(self.name, shape.delimiter, None, None)
-        return text_labels.as_numbers_if_all_are(found, parser, found.source.n_rows)
+        found = text_labels.as_numbers_if_all_are(found, parser, found.source.n_rows)
+        return found._replace(header=header)

@@ -43,6 +43,28 @@ def test_a_header_of_numbers(header):
     np.testing.assert_array_equal(rows_of(path, header=True), X)
 
 
+@pytest.mark.parametrize(
+    "units", [",kg,m/s,°C,%", ",[-],[t],[ha],[a]", "-,1,1,K,-", ",mm,,,", "Units,-,-,-,-"]
+)
+def test_a_line_of_units_is_no_row(units):
+    path = write(["plot,a,b,c,d", units, *(f"p,{line}" for line in lines_of(X))])
+    assert open_data(path).schema.columns == tuple("abcd")
+    np.testing.assert_array_equal(rows_of(path), X)
+    np.testing.assert_array_equal(values_of(open_data(X, labels="t.csv/b").labels), X[:, 1:2])
+
+
+@pytest.mark.parametrize("line", ["-,-,-,-", "-,,n/a,-", "acres,head,bales,tons"])
+def test_a_line_of_units_or_of_missing_values(line):
+    assert "may hold units" in refusal("info", write(["a,b,c,d", line, *lines_of(X)]))
+
+
+@pytest.mark.parametrize("mark", ["NA", "", "-"])
+def test_a_first_row_of_missing_values_is_data(mark):
+    missing = ",".join(["p", *[mark] * 4])
+    path = write(["plot,a,b,c,d", missing, missing, *(f"p,{line}" for line in lines_of(X))])
+    np.testing.assert_array_equal(rows_of(path), np.vstack([np.full((2, 4), np.nan), X]))
+
+
 def test_ordinary_first_rows_are_data(rng):
     for width in (2, 3, 5, 12):
         for _ in range(8):

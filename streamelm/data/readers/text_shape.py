@@ -16,6 +16,7 @@ from streamelm.data.readers.text_numbers import (
     looks_like_number,
     rough_numbers,
 )
+from streamelm.data.readers.text_units import is_units
 from streamelm.data.schema import NoRowsError
 from streamelm.errors import StreamelmError
 
@@ -249,9 +250,11 @@ def text_shape(file: File, options: ReadOptions) -> TextShape:
         return TextShape(delimiter, records[0].first_line, None, is_numeric, body, settled)
     header = candidates[position]
     after = [record for record in records if record.first_line > header.first_line]
+    rows = [record.cells for record in after if len(record.cells) == width]
+    if rows and rows[0] is after[0].cells and is_units(name, rows, numeric):
+        del after[0], rows[0]
     if not after and (numeric or options.like):
         raise NoRowsError(f"{name} has no rows.")
-    rows = [record.cells for record in after if len(record.cells) == width]
     if len(header.cells) < width and is_numeric[0] and not all(row[0].isdigit() for row in rows):
         raise StreamelmError(
             f"The header of {name} has {width - 1} names for {width} columns; add the one it lacks."

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamelm.data import dates
 from streamelm.data.names import find_columns
+from streamelm.data.options import OBJECT_NAME
 from streamelm.data.schema import Coordinate
 from streamelm.errors import UsageError
 
@@ -29,7 +30,7 @@ def kept_names(keep: Keep, names: Sequence[str], owner: str) -> list[str]:
 class Identity:
     """This one knows nothing. Each kind gives all of its source's rows, in three forms."""
 
-    name: str = "The input"
+    name: str = OBJECT_NAME
     numbering: range | None = None  # a saved index that only counts
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:

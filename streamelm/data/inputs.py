@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -99,6 +99,9 @@ class Input(Source):
     def absence(self) -> Absence:
         absence = self.known_absence or self.source.absence()
         return absence.at(self.rows.positions_of(absence.rows))
+
+    def with_schema(self, **changes: Any) -> "Input":
+        return replace(self, schema=replace(self.schema, **changes))
 
     def with_step(self, step: ValueStep, schema: Schema) -> "Input":
         return replace(self, steps=(*self.steps, step), schema=schema)

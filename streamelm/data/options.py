@@ -7,6 +7,8 @@ from typing import Any
 from streamelm.data.schema import Schema
 from streamelm.errors import StreamelmError, UsageError
 
+OBJECT_NAME = "The input"  # what messages call data that has no path
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -30,6 +32,11 @@ class ReadOptions:
             raise UsageError("`--absent` must be refuse or fill, and refuse with `--strict`.")
         if self.decimal not in (None, ".", ","):
             raise UsageError("`--decimal` must be a point or a comma.")
+
+    @property
+    def only_column(self) -> str | None:
+        """The name in `columns` if there is just one, which may be that of a mask in `var`."""
+        return self.columns[0] if self.columns and len(self.columns) == 1 else None
 
     def axes(
         self, name: str, ndim: int, dims: Sequence[str | None] | None = None

@@ -13,7 +13,8 @@ from streamelm.data.dataset import Dataset
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.columns import with_names
-from streamelm.data.readers.objects import library_of, xarray_grid
+from streamelm.data.readers.libraries import library_of
+from streamelm.data.readers.xarray_objects import xarray_grid
 from streamelm.data.row_ids import axes_of, frame_of
 from streamelm.data.runs import Runs
 from streamelm.data.schema import Axes, Coordinate

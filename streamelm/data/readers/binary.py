@@ -7,7 +7,8 @@ import numpy as np
 
 from streamelm.data.files import File
 from streamelm.data.raw import RawArray
-from streamelm.data.readers.containers import Container, Member
+from streamelm.data.readers.containers import Container
+from streamelm.data.readers.members import Member
 from streamelm.errors import StreamelmError
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -15,17 +16,12 @@ NORB_TYPES = {0x51: "<f4", 0x53: "<f8", 0x54: "<i4", 0x55: "u1", 0x56: "<i2"}
 CIFAR_RECORD = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
 
 
-def _single(array: RawArray, name: str) -> Container:
-    return Container(name, {"": Member(array.checked(name), make_source=array.source)})
-
-
 def read_idx(file: File) -> Container:
     with open(file.path, "rb") as stream:
         kind, ndim = stream.read(4)[2:]
         shape = struct.unpack(f">{ndim}I", stream.read(4 * ndim))
-        return _single(
-            RawArray(file.path, np.dtype(IDX_TYPES[kind]), shape, stream.tell()), file.name
-        )
+        array = RawArray(file.path, np.dtype(IDX_TYPES[kind]), shape, stream.tell())
+    return Container.of_raw(array, file.name)
 
 
 def read_norb(file: File) -> Container:
@@ -33,9 +29,8 @@ def read_norb(file: File) -> Container:
         kind, ndim = struct.unpack("<B3xI", stream.read(8))
         stored = max(3, min(ndim, 32))  # at least three sizes are written
         shape = struct.unpack(f"<{stored}I", stream.read(4 * stored))[:ndim]
-        return _single(
-            RawArray(file.path, np.dtype(NORB_TYPES[kind]), shape, stream.tell()), file.name
-        )
+        array = RawArray(file.path, np.dtype(NORB_TYPES[kind]), shape, stream.tell())
+    return Container.of_raw(array, file.name)
 
 
 def read_cifar(file: File) -> Container:
@@ -46,10 +41,10 @@ def read_cifar(file: File) -> Container:
         raise StreamelmError(
             f"{file.name} is not a whole CIFAR-10 batch, and no other .bin file is known."
         )
-    pictures = RawArray(file.path, byte, (rows, 3, 32, 32), 1, strides=(CIFAR_RECORD, 1024, 32, 1))
+    images = RawArray(file.path, byte, (rows, 3, 32, 32), 1, strides=(CIFAR_RECORD, 1024, 32, 1))
     members = {
         "": Member(None, {"labels": "y"}),
-        "X": Member(pictures, dims=("picture", "channel", "y", "x"), make_source=pictures.source),
+        "X": Member(images, dims=("picture", "channel", "y", "x"), make_source=images.source),
         "y": Member(labels, make_source=labels.source),
     }
     return Container(file.name, members)

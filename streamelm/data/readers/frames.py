@@ -1,14 +1,14 @@
-"""pandas data frames."""
+"""pandas data frames and series, and the Arrow and Polars tables that convert to them."""
 
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamelm.data import labels
 from streamelm.data.identity import FrameIdentity
 from streamelm.data.inputs import Input
-from streamelm.data.options import ReadOptions
+from streamelm.data.options import OBJECT_NAME, ReadOptions
 from streamelm.data.readers.columns import HEAD_ROWS, Kind, Table, choose_columns
 from streamelm.data.schema import Layout
 from streamelm.data.source import RowFormat, Source, Storage
@@ -69,7 +69,11 @@ class FrameSource(Source):
         return values
 
 
-def open_frame(frame: "pd.DataFrame", name: str, options: ReadOptions) -> Input:
+def open_table(data: Any, options: ReadOptions) -> Input:
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
+    if frame.ndim == 1:
+        frame = frame.to_frame()
+    name = OBJECT_NAME
     Layout.of(frame.shape, (0,), name)  # refuses an empty one
     if np.dtype(object) in set(frame.dtypes):
         frame = frame.infer_objects()
@@ -86,11 +90,9 @@ def open_frame(frame: "pd.DataFrame", name: str, options: ReadOptions) -> Input:
     )
     choice = choose_columns(table, options)
     source = FrameSource(frame, choice.chosen, name, is_list=kinds[choice.chosen[0]] is Kind.LIST)
-    found = (
-        None
-        if choice.label is None
-        else labels.from_values(frame.iloc[:, choice.label], table.columns[choice.label])
-    )
+    found = None
+    if choice.label is not None:
+        found = labels.from_values(frame.iloc[:, choice.label], table.columns[choice.label])
     return Input(
         source,
         choice.schema(table, source.layout),

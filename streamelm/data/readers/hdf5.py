@@ -2,14 +2,18 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streamelm.data.files import File
+from streamelm.data.inputs import Input
+from streamelm.data.options import OBJECT_NAME, ReadOptions
 from streamelm.data.readers import cf
-from streamelm.data.readers.containers import Container, Member
+from streamelm.data.readers.containers import Container
 from streamelm.data.readers.hdf5_arrays import Hdf5Array, Hdf5Source, opened
+from streamelm.data.readers.members import Member
 from streamelm.errors import StreamelmError, require
 
 if TYPE_CHECKING:
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
 _MATLAB_SPARSE_PARTS = {"data": "data", "ir": "indices", "jc": "indptr"}
 _MATLAB_NUMBERS = {"double", "single", "logical", "struct"}
 _MATLAB_NUMBERS |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_ODDS_AND_ENDS = {"#refs#", "#subsystem#", "uns"}
+_SKIPPED_GROUPS = {"#refs#", "#subsystem#", "uns"}
 
 
 def _attributes(node: "h5py.HLObject") -> dict[str, Any]:
@@ -41,7 +45,7 @@ def _nodes(
     group: "h5py.Group", prefix: str, above: set[object], name: str
 ) -> Iterator[tuple[str, Any]]:
     """Unlike h5py's own walk, this follows links."""
-    for base in group.keys() - _ODDS_AND_ENDS:
+    for base in group.keys() - _SKIPPED_GROUPS:
         node = group.get(base)
         if node is None and base == "X":
             raise StreamelmError(f"{name}/{prefix}X is a link to something that is not there.")
@@ -54,7 +58,7 @@ def _nodes(
                 yield from _nodes(node, f"{prefix}{base}/", above | {node.id}, name)
 
 
-def members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Member]:
+def _members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Member]:
     """With no `file`, the arrays are read through `root`, which must stay open."""
     members = {"": Member(None, _attributes(root))}
     nodes = dict(_nodes(root, "", {root.id}, name))
@@ -87,5 +91,11 @@ def read(file: File) -> Container:
     require("h5py", "hdf5", file.name)
     with opened(file.path) as root:
         return Container(
-            file.name, members_of(root, file.name, file), open_root=partial(opened, file.path)
+            file.name, _members_of(root, file.name, file), open_root=partial(opened, file.path)
         )
+
+
+def open_node(node: "h5py.Dataset | h5py.Group", options: ReadOptions) -> Input:
+    options = replace(options, array=posixpath.join(node.name, options.array or "").strip("/"))
+    members = _members_of(node.file, OBJECT_NAME, None)
+    return Container(OBJECT_NAME, members, open_root=partial(nullcontext, node.file)).open(options)

@@ -11,7 +11,8 @@ import numpy as np
 from streamelm.data.files import File
 from streamelm.data.grid import GridSource
 from streamelm.data.raw import RawArray
-from streamelm.data.readers.containers import Container, Member
+from streamelm.data.readers.containers import Container
+from streamelm.data.readers.members import Member
 from streamelm.data.temporary import Temporary
 from streamelm.errors import StreamelmError
 
@@ -44,8 +45,7 @@ def _raw(path: str | Temporary, name: str, offset: int = 0) -> RawArray:
 
 
 def read_npy(file: File) -> Container:
-    array = _raw(file.path, file.name)
-    return Container(file.name, {"": Member(array, make_source=array.source)})
+    return Container.of_raw(_raw(file.path, file.name), file.name)
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,8 @@ def read_zip(file: File) -> Container:
                 with archive.open(entry) as stream:
                     shape, _, dtype = _header(stream)
                 array = _Zipped(file, entry, shape, dtype)
-                members[entry.filename.removesuffix(".npy")] = Member(
-                    array, make_source=array.source
-                )
+                key = entry.filename.removesuffix(".npy")
+                members[key] = Member(array, make_source=array.source)
     if not members:
         from streamelm.data.readers.zarr_groups import read_zipped
 

@@ -11,7 +11,8 @@ import scipy.io
 from streamelm.data.files import File
 from streamelm.data.raw import RawArray
 from streamelm.data.readers import cf
-from streamelm.data.readers.containers import Container, Member
+from streamelm.data.readers.containers import Container
+from streamelm.data.readers.members import Member
 from streamelm.data.readers.numpy_files import loaded
 
 

@@ -8,16 +8,21 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 import zarr
 from zarr.core.sync import sync
-from zarr.storage import ZipStore
+from zarr.storage import LocalStore, ZipStore
 
 from streamelm.data.files import File
+from streamelm.data.inputs import Input
 from streamelm.data.locations import Location
-from streamelm.data.paths import METADATA_FILES
-from streamelm.data.readers.containers import Container, Member
+from streamelm.data.options import OBJECT_NAME, ReadOptions
+from streamelm.data.paths import METADATA_FILES, expand
+from streamelm.data.readers.containers import Container
+from streamelm.data.readers.formats import open_part
+from streamelm.data.readers.members import Member
 from streamelm.data.readers.zarr_arrays import ZarrSource, location_of, open_store
 from streamelm.errors import StreamelmError
 
@@ -73,9 +78,8 @@ class ZarrMembers(Mapping[str, Member]):
         ]
 
     def _below(self, path: str) -> Iterator[str]:
-        with suppress(
-            KeyError, ValueError, TypeError
-        ):  # not zarr's, or of a type that it cannot open
+        # Skips what is not zarr's, or of a type that it cannot open.
+        with suppress(KeyError, ValueError, TypeError):
             is_group = self[path].array is None
             yield path
             for key in self._children(path) if is_group and path != "uns" else ():
@@ -88,14 +92,14 @@ class ZarrMembers(Mapping[str, Member]):
         return sum(1 for _ in self)
 
 
-def container_of(root: zarr.Array | zarr.Group, name: str, folder: str = "") -> Container:
+def _container_of(root: zarr.Array | zarr.Group, name: str, folder: str = "") -> Container:
     return Container(name, ZarrMembers(root), folder, partial(nullcontext, root))
 
 
 def read_store(location: Location) -> Container:
     # Consolidated metadata goes stale when rows are appended.
     root = zarr.open(open_store(location), mode="r", use_consolidated=False)
-    return container_of(root, location.name, os.path.basename(location.path))
+    return _container_of(root, location.name, os.path.basename(location.path))
 
 
 def read_zipped(file: File) -> Container:
@@ -112,4 +116,17 @@ def read_zipped(file: File) -> Container:
     root = zarr.open(
         ZipStore(os.fspath(file.path), mode="r"), path=top, mode="r", use_consolidated=False
     )
-    return container_of(root, file.name, posixpath.basename(top))
+    return _container_of(root, file.name, posixpath.basename(top))
+
+
+def open_node(node: zarr.Array | zarr.Group, options: ReadOptions) -> Input:
+    """An open array or group is read through its store's root, which has names and coordinates."""
+    location = location_of(node)
+    if location and type(node.store) is LocalStore and (part := expand(location.path)[0]).inner:
+        return open_part(part, options)
+    if node.path:
+        with suppress(FileNotFoundError, ValueError):  # the store has no root group
+            root = zarr.open_group(node.store, mode="r", use_consolidated=False)
+            options = replace(options, array=posixpath.join(node.path, options.array or ""))
+            node = root
+    return _container_of(node, OBJECT_NAME).open(options)

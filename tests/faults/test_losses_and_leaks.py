@@ -107,6 +107,33 @@ def test_out_never_replaces_the_file_behind_an_object():
                 model.transform(data, out=out, overwrite=True)
 
 
+@pytest.mark.parametrize("is_inlined", [False, True])
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy", "zarr"])
+def test_out_never_replaces_a_file_behind_xarray_arithmetic(engine, is_inlined):
+    model = PCA(2).fit(X)
+    whole = xr.Dataset({"v": (("time", "x"), X)}, {"time": np.arange(len(X), dtype="i4")})
+    names = [f"part{i}.{'zarr' if engine == 'zarr' else 'nc'}" for i in range(3)]
+    for i, name in enumerate(names):
+        part = whole.isel(time=slice(1000 * i, 1000 * (i + 1)))
+        if engine == "zarr":
+            part.to_zarr(name, zarr_format=2)
+        else:
+            part.to_netcdf(name, engine=engine)
+    with xr.open_mfdataset(names, engine=engine, inline_array=is_inlined) as opened:
+        for data in (opened.v * 2 - opened.v, (opened + 0)[["v"]], (opened.v + 0).data):
+            for name in names:
+                with pytest.raises(StreamelmError, match="overwrite an input"):
+                    model.transform(data, out=name, overwrite=True)
+            model.transform(data, out="codes.npy", overwrite=True)
+            np.testing.assert_allclose(np.load("codes.npy"), model.transform(X), atol=1e-4)
+
+
+def test_out_never_replaces_the_file_that_loaded_values_came_from():
+    xr.DataArray(X, {"time": np.arange(len(X))}, ("time", "x"), "v").to_netcdf("x.nc")
+    with pytest.raises(StreamelmError, match="overwrite an input"):
+        PCA(2).fit(X).transform(xr.load_dataarray("x.nc") * 2, out="x.nc", overwrite=True)
+
+
 def test_brackets_in_an_s3_path_are_no_glob(bucket):
     model = PCA(2).fit(X)
     for name in ("run1", "run[1]", "run[1]", "run[1]"):

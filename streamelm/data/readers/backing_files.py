@@ -25,6 +25,15 @@ def arrays_in_graph(array: Any) -> Iterator[Any]:
             for value in layer.values():
                 parts = value if isinstance(value, tuple) else getattr(value, "args", [value])
                 yield from (getattr(part, "value", part) for part in parts)
+        else:  # an inlined array is an argument without axes
+            yield from (held for held, axes in getattr(layer, "indices", ()) if axes is None)
+
+
+def _unwrapped(held: Any) -> Any:
+    """What xarray's lazy wrappers read from: a zarr array, or a variable of a netCDF back end."""
+    while library_of(held) == "xarray" and (hasattr(held, "array") or hasattr(held, "_array")):
+        held = held.array if hasattr(held, "array") else held._array
+    return held
 
 
 def _file(path: PathLike) -> File:
@@ -32,11 +41,21 @@ def _file(path: PathLike) -> File:
 
 
 def _behind_xarray(data: Any) -> Iterator[Stored]:
-    for each in (data, *getattr(data, "data_vars", {}).values()):
+    """Arithmetic drops an array's `encoding`, but keeps its dask graph and its coordinates'."""
+    variables = [*getattr(data, "variables", {}).values()]  # of a Dataset
+    if hasattr(data, "variable"):  # of a DataArray
+        variables = [data.variable, *data.coords.variables.values()]
+    for each in (data, *variables):
         if "source" in getattr(each, "encoding", ()):
             yield _file(each.encoding["source"])
-        if hasattr(each, "variable"):  # `data` would load it
-            yield from files_behind(each.variable._data)
+    for each in variables:
+        yield from files_behind(each._data)  # `data` would load it
+    held = _unwrapped(data)
+    if held is not data:
+        yield from files_behind(held)
+    elif hasattr(data, "datastore"):  # no public attribute gives the path for every back end
+        opened_with = getattr(getattr(data.datastore, "_manager", None), "_args", ())
+        yield from (_file(path) for path in opened_with[:1] if isinstance(path, str | os.PathLike))
 
 
 def files_behind(data: Any) -> Iterator[Stored]:

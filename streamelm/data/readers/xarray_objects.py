@@ -42,13 +42,12 @@ def xarray_grid(array: Any, *, is_exact: bool) -> GridIdentity:
     return tree.grid("", tuple(map(str, array.dims)), is_exact=is_exact)
 
 
-def _zarr_path(array: Any) -> str | None:
-    """Where a variable is stored in zarr. xarray notes that for the Dataset alone."""
+def _stored_at(array: Any) -> str | None:
+    """The path that a variable is read from. Of a zarr store, xarray notes it for the Dataset alone."""
     held = array.variable._data
-    if array.chunks and len(held.dask.layers) <= 2:  # read as it is stored
+    # With one layer beside the original array's, dask only reads it.
+    if array.chunks and sum(not str(key).startswith("original-") for key in held.dask.layers) == 1:
         held = next(arrays_in_graph(held), None)
-    while hasattr(held, "array") or hasattr(held, "_array"):  # xarray's lazy wrappers
-        held = held.array if hasattr(held, "array") else held._array
     return next((place.path for each in files_behind(held) for place in each.locations()), None)
 
 
@@ -57,7 +56,7 @@ def open_xarray(data: Any, options: ReadOptions) -> Input:
     array = data[rows.schema.array] if rows.schema.array else data
     is_absence_nan = array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None
     if not is_absence_nan:
-        path = array.encoding.get("source") or data.encoding.get("source") or _zarr_path(array)
+        path = array.encoding.get("source") or data.encoding.get("source") or _stored_at(array)
         rows = with_absence_of(rows, path, array.name)
     if rows.schema.array or not isinstance(data.name, str):
         return rows

@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 import streamelm
 from streamelm import PCA, ELMClassifier, StreamelmError, open_data
+from streamelm.data.labels import values_of
 from support import assert_is_pca_of, cells, labelled, ocean, refusal, rows_of, run, store, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
@@ -51,6 +52,39 @@ def test_rows_by_a_column_that_is_then_no_feature(kind, column, rows):
     model = PCA(3).fit(data)
     assert_is_pca_of(model, X[MASK])
     np.testing.assert_allclose(model.transform(data), model.transform(X[MASK]), atol=1e-9)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+@pytest.mark.parametrize("period", ["2001-03-04", "2001-03", "2001", "2001-03-04 12:00"])
+def test_rows_by_a_date(calendar, period):
+    field = ocean(500, calendar)
+    wanted = field.sel(time=period).to_numpy().reshape(-1, 48)
+    field.to_netcdf("x.nc")
+    field.to_netcdf("classic.nc", engine="scipy")
+    field.to_zarr("x.zarr", zarr_format=2)
+    field[:430].to_netcdf("a.nc")  # each counts its times from its own first day
+    field[430:].to_netcdf("b.nc")
+    for data in (field, "x.nc", "classic.nc", "x.zarr", ["a.nc", "b.nc"]):
+        np.testing.assert_array_equal(rows_of(data, rows=f"time={period}"), wanted)
+    np.testing.assert_array_equal(rows_of(field.values, rows=f"x.nc/time={period}"), wanted)
+    latitudes = rows_of("x.nc", rows=f"time={period}", sample_axes="time,lat")
+    np.testing.assert_array_equal(latitudes, wanted.reshape(-1, 8))
+    assert "time has 2000-01-01T12:00:00" in refusal("info", "x.nc", "--rows", "time=1999")
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_rows_by_a_date_in_a_table(zone):
+    times = pd.Series(pd.date_range("2001-03-01", periods=500, freq="6h", tz=zone))
+    frame = pd.DataFrame(X).add_prefix("c").assign(time=times.mask(times.index == 13))
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    for data in (frame, "t.csv", "t.parquet"):
+        np.testing.assert_array_equal(rows_of(data, rows="time=2001-03-04"), X[[12, 14, 15]])
+
+
+def test_times_are_numbers_as_targets():
+    ocean(9).to_netcdf("x.nc")
+    assert values_of(open_data("x.nc", labels="time").labels)[:, 0].tolist() == list(range(9))
 
 
 def test_labels_are_for_all_rows_or_for_those_chosen():

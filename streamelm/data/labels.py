@@ -1,6 +1,7 @@
 """Labels: numbers stay as they are stored, and text becomes numbered names."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,7 @@ from streamelm.errors import StreamelmError
 def _text(value: object) -> str | None:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    is_nan = isinstance(value, float) and value != value
+    is_nan = isinstance(value, float | np.floating | datetime) and value != value  # or NaT
     return None if value is None or is_nan or str(value) in ("", "<NA>") else str(value)
 
 
@@ -36,6 +37,8 @@ def from_values(given: ArrayLike, name: str) -> Labels:
         values = np.where(
             np.ma.getmaskarray(np.ma.asarray(given)), np.array(None), values.astype(object)
         )
+    if values.dtype.kind == "M":
+        values = np.where(np.isnat(values), "", np.datetime_as_string(values))
     if values.dtype.kind == "O" and not any(isinstance(v, str | bytes) for v in values.flat):
         numbers = [np.nan if _text(v) is None else v for v in values.flat]
         values = np.array(numbers).reshape(values.shape)

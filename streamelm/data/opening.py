@@ -114,7 +114,7 @@ def _open_column(request: Request, like: Schema | None, name: str) -> Labels:
     """The column or array that rows are selected by. It is found wherever labels are."""
     if isinstance(request.data, Iterator):
         raise UsageError("An iterator is read only once, so `--rows` cannot go by a column of it.")
-    options = replace(request.options, rows=None, labels=None)
+    options = replace(request.options, rows=None, labels=None, is_selecting=True)
     try:
         found = _open(Request(request.data, options, name), like).labels
     except MissingLabelsError:

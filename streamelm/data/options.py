@@ -19,6 +19,7 @@ class ReadOptions:
     labels: str | None = None  # an array or column of the same file, if it has one of that name
     rows: Any = None  # text, a slice, a mask or row numbers
     selector: str | None = None  # the column that `rows` goes by, which is then not data
+    is_selecting: bool = False  # whether `labels` names that column, which may then hold dates
     column_mask: Any = None  # booleans, perhaps with names or coordinates
     header: bool | None = None
     footer: int | None = None

@@ -24,7 +24,12 @@ from streamelm.errors import StreamelmError, UsageError, listed
 from streamelm.matrices import Matrix
 
 _RANGE = re.compile(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*(?::\s*(\d+)?\s*)?")
-SAMPLE_RUNS, SHORTEST_RUN = 32, 16
+_DATE = re.compile(  # ISO 8601, from the year down to any field
+    r"(\d{4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)?)?)?)?"
+)
+_TRUTHS = {"true": "1", "false": "0", "1.0": "1", "0.0": "0"}
+SAMPLE_RUNS = 32
+SHORTEST_RUN = 16
 
 
 def column_of(rows: object) -> str | None:
@@ -33,30 +38,52 @@ def column_of(rows: object) -> str | None:
     return str(rows).partition("=")[0].strip() if is_named else None
 
 
+def _in_period(words: list[str], period: str) -> np.ndarray | None:
+    """Which dates lie in a year, month, day or shorter period; None unless all are ISO dates."""
+    if not (asked := _DATE.fullmatch(period)):
+        return None
+    fields = [float(field) for field in asked.groups() if field]
+    is_inside = []
+    for word in words:
+        if not (date := _DATE.match(word)) or not date[3]:  # a time zone may follow
+            return None
+        is_inside.append(list(map(float, date.groups("0")[: len(fields)])) == fields)
+    return np.array(is_inside, bool)
+
+
+def _matches(values: np.ndarray, words: list[str], wanted: str) -> np.ndarray:
+    """Which `values`, spelled as `words`, are `wanted`: as dates, text, booleans or numbers."""
+    if (is_inside := _in_period(words, wanted)) is not None:
+        return is_inside
+    is_match = np.array(words, str) == wanted
+    if not is_match.any():
+        is_match = np.array(list(map(_as_digit, words)), str) == _as_digit(wanted)
+    if not is_match.any() and values.dtype.kind == "f":
+        with suppress(ValueError):
+            is_match = values == values.dtype.type(wanted)
+    return is_match
+
+
+def _as_digit(word: str) -> str:
+    return _TRUTHS.get(word.lower(), word)
+
+
 def _mask_by_column(labels: Labels, text: str) -> np.ndarray:
+    """The rows that `text`, "column" or "column=value", selects. `labels` hold that column."""
     column, has_value, wanted = (part.strip() for part in text.partition("="))
     stored = np.asarray(labels.source.read(0, labels.source.n_rows))
     if stored.shape[1] > 1:
         raise StreamelmError(f"{column} has several values for each row, so it selects none.")
-    values, codes = (
-        np.unique(stored[:, 0], return_inverse=True)
-        if labels.names is None
-        else (labels.names, stored[:, 0])
-    )
+    if labels.names is None:
+        values, codes = np.unique(stored[:, 0], return_inverse=True)
+    else:
+        values, codes = labels.names, stored[:, 0]
     words = [str(value).strip() for value in values.tolist()]
-    truths = {"true": "1", "false": "0", "1.0": "1", "0.0": "0"}
-    plain = [truths.get(word.lower(), word) for word in words]
-    if not has_value and not {*plain} <= {"0", "1", "nan"}:
+    if not has_value and not set(map(_as_digit, words)) <= {"0", "1", "nan"}:
         raise StreamelmError(
             f"{column} is not true or false, but {listed(words, 5)}; use `--rows {column}={words[0]}`."
         )
-    wanted = wanted if has_value else "1"
-    is_chosen = np.array([word == wanted for word in words], bool)
-    if not is_chosen.any():  # it may be spelled in another way
-        is_chosen = np.array(plain) == truths.get(wanted.lower(), wanted)
-    if not is_chosen.any() and values.dtype.kind == "f":
-        with suppress(ValueError):
-            is_chosen = values == values.dtype.type(wanted)
+    is_chosen = _matches(values, words, wanted if has_value else "1")
     if not is_chosen.any():
         raise StreamelmError(f"`--rows {text}` selects no rows; {column} has {listed(words, 10)}.")
     return np.append(is_chosen, False)[codes]  # a missing value has the code −1

@@ -108,7 +108,8 @@ class Container:
         rows = self._rows(path, options)
         rows = replace(rows, identity=self._identity(path, rows.schema))
         if isinstance(asked := options.labels or tree[""].attributes.get("labels"), str):
-            rows = replace(rows, labels=labels_of_rows(tree, asked, rows.schema))
+            found = labels_of_rows(tree, asked, rows.schema, is_selecting=options.is_selecting)
+            rows = replace(rows, labels=found)
         mark = tree[""].attributes.get(MARK)
         mark = mark if isinstance(mark, dict) and path in ("", "X") else {}
         if shapes := mark.get("input"):
@@ -122,7 +123,8 @@ class Container:
             arrays = [path for path, member in tree.members.items() if member.array is not None]
             arrays = arrays if len(arrays) == 1 else tree.matrices()
             name = arrays[0] if len(arrays) == 1 else "y"
-        found, dims = read_labels(tree, name), tree[name].dims
+        found = read_labels(tree, name, as_dates=options.is_selecting)
+        dims = tree[name].dims
         if found is None or not dims or not all(dims):
             return found
         return found._replace(grid=tree.grid(name, tuple(map(str, dims))))

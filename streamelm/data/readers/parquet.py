@@ -61,11 +61,16 @@ def _numpy_dtype(kind: "pa.DataType") -> np.dtype:
 
 
 def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
-    """Arrow's own conversion of a category gives a null the last class."""
+    """Categories are decoded first, since Arrow's conversion would give a null the last class."""
     from pyarrow import types
 
-    plain = column.cast(column.type.value_type) if types.is_dictionary(column.type) else column
-    return plain.to_numpy(zero_copy_only=False)
+    if types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if types.is_timestamp(column.type) and column.type.tz:  # as a clock in that zone shows them
+        from pyarrow.compute import local_timestamp
+
+        column = local_timestamp(column)
+    return column.to_numpy(zero_copy_only=False)
 
 
 class ParquetTable:

@@ -22,13 +22,28 @@ def _text(value: object) -> str | None:
     return None if value is None or is_nan or str(value) in ("", "<NA>") else str(value)
 
 
+class TextEncoder:
+    """Numbers text labels in the order of their first appearance, a batch at a time."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str | None, int] = {None: -1}
+        self._codes = [np.empty(0, np.int32)]
+
+    def add(self, batch: Iterable[object]) -> None:
+        numbers = self._numbers
+        codes = [numbers.setdefault(_text(value), len(numbers) - 1) for value in batch]
+        self._codes.append(np.array(codes, np.int32))
+
+    def labels(self, name: str) -> Labels:
+        names = np.array(list(self._numbers)[1:], str)
+        return Labels(GridSource(np.concatenate(self._codes), name), names)
+
+
 def from_text(batches: Iterable[Iterable[object]], name: str) -> Labels:
-    numbers: dict[str | None, int] = {None: -1}
-    codes = [
-        np.array([numbers.setdefault(_text(v), len(numbers) - 1) for v in batch], np.int32)
-        for batch in batches
-    ]
-    return Labels(GridSource(np.concatenate(codes), name), np.array(list(numbers)[1:], str))
+    encoder = TextEncoder()
+    for batch in batches:
+        encoder.add(batch)
+    return encoder.labels(name)
 
 
 def from_values(given: ArrayLike, name: str) -> Labels:
@@ -47,6 +62,15 @@ def from_values(given: ArrayLike, name: str) -> Labels:
     if values.dtype.kind in "SUTO":
         return from_text([values.ravel().tolist()], name)
     return Labels(GridSource(values, name))
+
+
+def from_parsed(values: np.ndarray, name: str) -> Labels:
+    """From floats that were parsed from text; as integers if all are whole.
+
+    Whole numbers that float64 cannot tell apart stay floats, which are refused as classes.
+    """
+    is_whole = np.abs(values).max() < 2**53 and (values % 1 == 0).all()
+    return from_values(values.astype(int) if is_whole else values, name)
 
 
 def values_of(labels: Labels) -> np.ndarray:

@@ -45,14 +45,7 @@ class SvmlightFile:
 
         with open(self.file.path, "rb") as stream:
             source = spooled(batches(stream), np.float64, name)
-        target = np.concatenate(targets)
-        # Whole numbers that float64 cannot tell apart stay floats, which are refused as classes.
-        is_whole = (target % 1 == 0).all() and np.abs(target).max() < 2**53
-        found = (
-            None
-            if options.labels
-            else labels.from_values(target.astype(int) if is_whole else target, name)
-        )
+        found = None if options.labels else labels.from_parsed(np.concatenate(targets), name)
         return Input(source, Schema(source.layout, first_index=min(lowest)), labels=found)
 
     def open_labels(self, name: str, options: ReadOptions) -> Labels | None:
@@ -76,7 +69,7 @@ class Renumber(ValueStep):
 
 
 def with_common_columns(inputs: list[Input], like: Schema | None) -> list[Input]:
-    """A file states neither its width nor its base, so the model decides, or else all the files."""
+    """Give the svmlight inputs one width and first index: the model's, or else that of them all."""
     bases = [each.schema.first_index for each in inputs if each.schema.first_index is not None]
     if not bases:
         return inputs

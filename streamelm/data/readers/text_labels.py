@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"[-+]?\d+")
 
 
 def texts(cells: "pa.Array") -> list[str]:
-    """With an empty string for a label that is missing."""
+    """The cells stripped of spaces, and empty where a label is missing."""
     stripped = (cell.strip() for cell in cells.to_pylist())
     return ["" if cell.upper() in ("NA", "NAN", "#N/A") else cell for cell in stripped]
 
@@ -37,7 +37,7 @@ def has_header(cells: list[str]) -> bool:
 
 
 def as_numbers_if_all_are(found: Labels, parser: NumberParser, n_rows: int) -> Labels:
-    """The first `n_rows` of text labels."""
+    """The first `n_rows` labels: as integers or floats if all are numbers, and else as text."""
     import pyarrow
 
     assert found.names is not None
@@ -49,10 +49,5 @@ def as_numbers_if_all_are(found: Labels, parser: NumberParser, n_rows: int) -> L
             return labels.from_values(np.array(list(map(int, names)))[codes], name)
         with suppress(NotANumber):
             values = np.append(parser.parse(pyarrow.array(names, "string")), np.nan)[codes]
-            is_whole = (
-                np.isfinite(values).all()
-                and (values % 1 == 0).all()
-                and np.abs(values).max() < 2**53
-            )
-            return labels.from_values(values.astype(int) if is_whole else values, name)
+            return labels.from_parsed(values, name)
     return Labels(labels.from_values(codes, name).source, np.array(names, str))

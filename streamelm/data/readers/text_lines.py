@@ -30,7 +30,7 @@ def open_text(path: str | os.PathLike[str]) -> TextIO:
 
 
 def split_plain(line: str, delimiter: str) -> list[str]:
-    """Takes no notice of quote marks, but for a pair around a whole cell."""
+    """The line's cells. Quote marks are plain characters, except a pair around a whole cell."""
     cells = (
         _RUNS_OF_SPACES.findall(line) if delimiter == SPACES else line.rstrip("\n").split(delimiter)
     )
@@ -50,21 +50,22 @@ def _is_row(cells: list[str], width: int) -> bool:
 
 
 class Lines:
-    """A queue of lines that is filled from a file, and gives records. `held_back` never come."""
+    """Splits the lines of a file into cells, leaving out the last `footer` lines."""
 
-    def __init__(self, file: Iterable[str], delimiter: str, name: str, held_back: int = 0) -> None:
+    def __init__(self, file: Iterable[str], delimiter: str, name: str, footer: int = 0) -> None:
         self._file, self._delimiter, self._name = iter(file), delimiter, name
         self._footer: deque[str] = deque()
-        self._held_back = held_back
+        self._n_footer = footer
         self._queue: deque[str] = deque()
         self.n_taken = 0
+        self.n_empty = 0  # lines of empty cells, which were passed over
 
     def _read_line(self) -> bool:
         for line in self._file:
-            if self._held_back and not line.strip(f" \t\n{self._delimiter}"):
+            if self._n_footer and not line.strip(f" \t\n{self._delimiter}"):
                 continue
             self._footer.append(line)
-            if len(self._footer) > self._held_back:
+            if len(self._footer) > self._n_footer:
                 self._queue.append(self._footer.popleft())
                 return True
         return False
@@ -74,15 +75,12 @@ class Lines:
             self.n_taken += 1
             yield self._queue.popleft()
 
-    def ahead(self, characters: int) -> list[str]:
+    def _peek(self, characters: int) -> list[str]:
         """The next lines, which stay in the queue."""
         size = sum(map(len, self._queue))
         while size < characters and self._read_line():
             size += len(self._queue[-1])
         return list(self._queue)
-
-    def skip(self, count: int) -> None:
-        deque(zip(range(count), self, strict=False), 0)
 
     def _next_filled(self) -> str:
         while not any(line.strip() for line in self._queue) and self._read_line():
@@ -105,6 +103,37 @@ class Lines:
         if not following or _is_row(split_plain(following, delimiter), len(plain)):
             return plain  # the quote mark is part of a word
         return self._record_of_several_lines(line)
+
+    def cell_batches(self, width: int) -> "Iterator[pa.Array]":
+        """The cells of all further lines, as arrays of strings with `width` to a row."""
+        import pyarrow as pa
+
+        while batch := self._peek(BATCH_CHARACTERS):
+            cells = _split_at_once(batch, self._delimiter, width)
+            if cells is None:
+                cells = pa.array(self._cells_until(self.n_taken + len(batch), width), pa.string())
+            else:
+                self.n_taken += len(batch)
+                self._queue.clear()
+            yield cells
+
+    def _cells_until(self, last_line: int, width: int) -> list[str]:
+        """The slow way, record by record, for lines with quotes, comments or flaws."""
+        cells: list[str] = []
+        while self.n_taken < last_line and (record := self.record(width)) is not None:
+            is_comment = self._delimiter == SPACES and "".join(record[:1]).startswith("#")
+            if not any(cell.strip() for cell in record):
+                self.n_empty += len(record) > 1
+            elif is_comment and not _is_row(record, width):
+                continue
+            elif len(record) < width or any(cell.strip() for cell in record[width:]):
+                line = self._delimiter.join(record)[:60]
+                raise StreamelmError(
+                    f"In {self._name}, the line {line!r} has {len(record)} cells, not {width}."
+                )
+            else:
+                cells += record[:width]
+        return cells
 
     def _record_of_several_lines(self, first: str) -> list[str]:
         inner: list[str] = []
@@ -155,31 +184,3 @@ def _split_at_once(lines: list[str], delimiter: str, width: int) -> "pa.Array | 
     if not pc.all(pc.match_substring_regex(quoted, '^"[^"]*"$')).as_py():
         return None
     return pc.replace_with_mask(cells, is_quoted, pc.ascii_trim(quoted, '"'))
-
-
-def cell_batches(
-    lines: Lines, delimiter: str, width: int, name: str
-) -> "Iterator[tuple[pa.Array, int]]":
-    """Strings, `width` to a row, and the count of lines of empty cells that were passed over."""
-    import pyarrow as pa
-
-    while batch := lines.ahead(BATCH_CHARACTERS):
-        if (cells := _split_at_once(batch, delimiter, width)) is not None:
-            lines.skip(len(batch))
-            yield cells, 0
-            continue
-        flat: list[str] = []
-        n_empty, last = 0, lines.n_taken + len(batch)
-        while lines.n_taken < last and (record := lines.record(width)) is not None:
-            if not any(cell.strip() for cell in record):
-                n_empty += len(record) > 1
-            elif delimiter == SPACES and record[0].startswith("#") and not _is_row(record, width):
-                continue
-            elif len(record) < width or any(cell.strip() for cell in record[width:]):
-                line = delimiter.join(record)[:60]
-                raise StreamelmError(
-                    f"In {name}, the line {line!r} has {len(record)} cells, not {width}."
-                )
-            else:
-                flat += record[:width]
-        yield pa.array(flat, pa.string()), n_empty

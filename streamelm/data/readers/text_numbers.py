@@ -13,19 +13,20 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 MISSING = ("", "na", "n/a", "nan", "-nan", "null", "none", "#n/a", "?", "-", ".", "<na>")
+_OTHER_MARK = {".": ",", ",": "."}
 _WORDS = {"true": "1", "false": "0", "−": "-"}
-_SPACES = " '’\u00a0\u202f"  # which group digits whatever the decimal mark
+_GROUPING = " '’\u00a0\u202f"  # which group digits whatever the decimal mark
 
 
 def _pattern(decimal: str) -> str:
-    group = "[" + {".": ",", ",": "."}[decimal] + _SPACES + "]"
+    group = f"[{_OTHER_MARK[decimal]}{_GROUPING}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
     return rf"^[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 
 
 _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 _NUMBER = re.compile("|".join([*_PATTERNS.values(), "^(true|false)$"]))
-_DRESS = re.compile(r"^[-(]?[$€£¥]?\s*|\s*[$€£¥%]?\)?$")
+_UNIT_SIGNS = re.compile(r"^[-(]?[$€£¥]?\s*|\s*[$€£¥%]?\)?$")
 _FLAWED = re.compile(
     r"\s*[<>≤≥~≈=']*\s*[-+−]?[$€£¥]?(\d+([.,]\d+)*|[.,]\d+)([eEdD][-+]?\d+)?"
     r"([-−*]+|\s?[%€$£°]\w?| [a-zA-Zµ/]{1,5}| ?± ?[\d.,]+)?\s*"
@@ -37,12 +38,12 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    """Also for 12% or $5, so that such a column is refused by name and not left out as text."""
-    return bool(_NUMBER.match(_DRESS.sub("", cell.strip().lower().replace("−", "-"))))
+    """True also for 12% or $5, so that such a column is refused and not left out as text."""
+    return bool(_NUMBER.match(_UNIT_SIGNS.sub("", cell.strip().lower().replace("−", "-"))))
 
 
 def looks_like_number(cell: str) -> bool:
-    """Also for 12.5-, <0.1 or 3 kg: values with a flaw, and not words."""
+    """True also for 12.5-, <0.1 or 3 kg: values with a flaw, and not words."""
     return bool(_FLAWED.fullmatch(cell)) or is_number(cell)
 
 
@@ -53,7 +54,7 @@ def count_numbers(cells: "pa.Array") -> int:
 
 
 def rough_numbers(cells: Iterable[str]) -> np.ndarray:
-    """Good enough to judge a few rows by, before the decimal mark is known; NaN for a word."""
+    """Floats by which to judge a few rows before the decimal mark is known; NaN for a word."""
 
     def number(cell: str) -> float:
         try:
@@ -69,7 +70,7 @@ class NotANumber(Exception):
 
 
 class NumberParser:
-    """Settles the decimal mark on the first cells that show one, and holds the rest to it.
+    """Infers the decimal mark from the first cells that show one, and holds the rest to it.
 
     `remembered` is the mark of the model's data, which decides where the cells cannot. It makes
     the other mark a thousands separator only if it `is_binding`.
@@ -79,8 +80,8 @@ class NumberParser:
         self,
         name: str,
         delimiter: str,
-        decimal: str | None,
-        remembered: str | None,
+        decimal: str | None = None,
+        remembered: str | None = None,
         *,
         is_binding: bool = False,
     ) -> None:
@@ -88,17 +89,16 @@ class NumberParser:
         self._delimiter, self._is_binding = delimiter, is_binding
         self._remembered = remembered if is_binding or remembered != delimiter else None
 
-    def _settle(self, cells: "pa.Array") -> None:
+    def _infer_decimal(self, cells: "pa.Array") -> None:
         import pyarrow.compute as pc
 
         marked = cells.filter(pc.match_substring_regex(cells, r"\d[.,]|[.,]\d"))
         if not len(marked):
             return
         point, comma = (pc.match_substring_regex(marked, _PATTERNS[mark]) for mark in ".,")
-        only_point, only_comma = (
-            pc.sum(pc.and_not(a, b)).as_py() for a, b in ((point, comma), (comma, point))
-        )
-        other_mark = "." if self._remembered == "," else ","
+        only_point = pc.sum(pc.and_not(point, comma)).as_py()
+        only_comma = pc.sum(pc.and_not(comma, point)).as_py()
+        other_mark = _OTHER_MARK[self._remembered or "."]
         may_differ = not self._is_binding and pc.any(pc.match_substring(marked, other_mark)).as_py()
         has_no_comma = not pc.any(pc.match_substring(marked, ",")).as_py()
         if only_point or only_comma:
@@ -127,15 +127,12 @@ class NumberParser:
         for word, meaning in _WORDS.items():
             cells = pc.replace_substring(cells, word, meaning)
         if self.decimal is None:
-            self._settle(cells)
+            self._infer_decimal(cells)
         decimal = self.decimal or "."
         is_valid = pc.match_substring_regex(cells, _PATTERNS[decimal])
         if (position := pc.index(is_valid, False).as_py()) >= 0:
             raise NotANumber(position)
-        for mark in {".": ",", ",": "."}[decimal] + _SPACES + "+":
+        for mark in _OTHER_MARK[decimal] + _GROUPING + "+":
             cells = pc.replace_substring(cells, mark, "")
-        return (
-            pc.replace_substring(cells, ",", ".")
-            .cast(pyarrow.float64())
-            .to_numpy(zero_copy_only=False)
-        )
+        cells = pc.replace_substring(cells, ",", ".")
+        return cells.cast(pyarrow.float64()).to_numpy(zero_copy_only=False)

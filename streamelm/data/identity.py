@@ -12,7 +12,7 @@ import numpy as np
 from streamelm.data import dates
 from streamelm.data.names import find_columns
 from streamelm.data.options import OBJECT_NAME
-from streamelm.data.schema import Coordinate
+from streamelm.data.schema import Axes, Coordinate
 from streamelm.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,17 +28,20 @@ def kept_names(keep: Keep, names: Sequence[str], owner: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Identity:
-    """This one knows nothing. Each kind gives all of its source's rows, in three forms."""
+    """What a source says of all its rows, as Arrow tables, a data frame or coordinates.
+
+    This base class is for a source that says nothing.
+    """
 
     name: str = OBJECT_NAME
     numbering: range | None = None  # a saved index that only counts
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        """A worker has no use for it, and it may hold open files."""
+        """Pickled as the base class, since a worker has no use for it and it may hold open files."""
         return Identity, (self.name,)
 
     def tables(self, keep: Keep) -> "Iterator[pa.Table]":
-        """In pieces of any length; none if there are no columns."""
+        """The kept columns, in tables of any length; no table if there is no column."""
         if keep:
             raise UsageError(f"{self.name} has no other columns, so `--keep` does not apply.")
         return iter(())
@@ -53,7 +56,7 @@ class Identity:
         return pyarrow.concat_tables(pieces).to_pandas(integer_object_nulls=True)
 
     def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
-        """A table's columns lie along the axis "row"."""
+        """The kept columns as coordinates. Those of a table lie along the axis "row"."""
         if (frame := self.frame(keep)) is None:
             return {}
         frame = _with_index_as_columns(frame)
@@ -69,17 +72,16 @@ class Identity:
 
 
 def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """Unless the index only counts the rows, or repeats a column."""
+    """The index becomes columns, unless it only counts the rows or repeats a column."""
     import pandas as pd
 
-    is_count = isinstance(frame.index, pd.RangeIndex) and frame.index.equals(
-        pd.RangeIndex(len(frame))
-    )
-    return frame.reset_index(drop=is_count or frame.index.name in frame.columns)
+    index = frame.index
+    is_count = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(frame)))
+    return frame.reset_index(drop=is_count or index.name in frame.columns)
 
 
 def _plain(column: "pd.Series") -> np.ndarray:
-    """Numbers or text."""
+    """The column as an array of numbers, or else of text."""
     if column.dtype.kind == "M":
         in_utc = column.dt.tz_convert(None) if column.dt.tz else column
         return dates.as_text(in_utc.to_numpy(), is_exact=True)
@@ -91,7 +93,7 @@ def _plain(column: "pd.Series") -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FrameIdentity(Identity):
-    """The index is always kept."""
+    """From a pandas data frame, whose index is always kept."""
 
     load: "Callable[[], pd.DataFrame]"
     default: Keep = None
@@ -109,6 +111,8 @@ class FrameIdentity(Identity):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArrowIdentity(Identity):
+    """From a file's columns, which `read` streams by name."""
+
     columns: Sequence[str]
     default: Sequence[str]
     index: Sequence[str] = ()  # the columns that pandas saved its index in, which are always kept
@@ -122,15 +126,20 @@ class ArrowIdentity(Identity):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GridIdentity(Identity):
+    """From the coordinates of an array's sample axes."""
+
     sizes: dict[str, int]  # of the sample axes, in order
     load: Callable[[], dict[str, Coordinate]]
+
+    def axes(self) -> Axes:
+        return Axes(self.sizes, self.load())
 
     def coordinates(self, keep: Keep) -> dict[str, Coordinate]:
         found = self.load()
         return {name: found[name] for name in kept_names(keep, list(found), self.name)}
 
     def _columns(self, keep: Keep) -> dict[str, np.ndarray]:
-        """Dates that stay text get a column that names their calendar."""
+        """The coordinates at each row. Dates that stay text get a column for their calendar."""
         columns = {}
         for name, each in self.coordinates(keep).items():
             columns[name] = Coordinate(each.dims, dates.as_numpy(each)).spread(self.sizes)

@@ -12,26 +12,28 @@ from streamelm.data import labels as label_sets
 from streamelm.data import paths, selection
 from streamelm.data.alignment import align_to_schema, order_on_axes
 from streamelm.data.dataset import Dataset
-from streamelm.data.identity import GridIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.locations import Location, PathLike
 from streamelm.data.options import ReadOptions, Request
 from streamelm.data.readers import formats, objects, svmlight
 from streamelm.data.row_ids import axes_of
 from streamelm.data.runs import Runs
-from streamelm.data.schema import Axes, NoRowsError, Schema
+from streamelm.data.schema import NoRowsError, Schema
 from streamelm.errors import MissingFileError, StreamelmError, UsageError, listed
 from streamelm.records import digest
 
 
 class MissingLabelsError(StreamelmError):
-    """Their name is that of no file, array or column."""
+    """The name given for the labels is that of no file, array or column."""
+
+
+def _as_list(paths: Any) -> Sequence[Any]:
+    return paths if isinstance(paths, list | tuple) and paths else [paths]
 
 
 def is_path(data: object) -> bool:
     """Whether `data` is a path, or a list of them."""
-    items = data if isinstance(data, list | tuple) and data else [data]
-    return all(isinstance(item, str | os.PathLike) for item in items)
+    return all(isinstance(item, str | os.PathLike) for item in _as_list(data))
 
 
 def _words(value: int | str | Iterable[object]) -> list[str]:
@@ -41,10 +43,10 @@ def _words(value: int | str | Iterable[object]) -> list[str]:
 
 
 def _open_paths(typed: Sequence[PathLike], options: ReadOptions) -> list[Input]:
-    """An empty file among others is passed over."""
+    """One input for each file. An empty file among others is passed over."""
     parts = [part for path in typed for part in paths.expand(path)]
     inputs: list[Input] = []
-    unasked = set()
+    default_arrays = set()
     for part in parts:
         like = options.like or (inputs[0].schema if inputs else None)
         try:
@@ -54,10 +56,10 @@ def _open_paths(typed: Sequence[PathLike], options: ReadOptions) -> list[Input]:
                 raise
             continue
         if not part.inner and inputs[-1].schema.array:
-            unasked.add(inputs[-1].schema.array)
-    if len(unasked) > 1:
+            default_arrays.add(inputs[-1].schema.array)
+    if len(default_arrays) > 1:
         raise StreamelmError(
-            f"The files hold different arrays ({listed(sorted(unasked))}); name one."
+            f"The files hold different arrays ({listed(sorted(default_arrays))}); name one."
         )
     return svmlight.with_common_columns(inputs, options.like)
 
@@ -65,8 +67,8 @@ def _open_paths(typed: Sequence[PathLike], options: ReadOptions) -> list[Input]:
 def _open_labels(labels: Any, data: Dataset, options: ReadOptions) -> Labels:
     if not is_path(labels) or (isinstance(labels, list | tuple) and len(labels) == data.n_rows):
         return objects.open_labels(labels, data.schema)
+    typed = _as_list(labels)
     try:
-        typed = labels if isinstance(labels, list | tuple) else [labels]
         parts = [part for path in typed for part in paths.expand(path)]
     except MissingFileError:
         if isinstance(labels, list | tuple):  # text labels, too few or too many
@@ -93,25 +95,22 @@ def join_inputs(inputs: Sequence[Input], like: Schema | None) -> Dataset:
     return Dataset.of(aligned, label_sets.concatenated(own) if len(own) == len(aligned) else None)
 
 
-def _labelled(data: Dataset, found: Labels) -> Dataset:
-    if found.grid and set(found.grid.sizes) == set(data.schema.sample_dims):
-        found = _on_grid_of(data, found, found.grid)
+def _with_labels(data: Dataset, found: Labels) -> Dataset:
+    """Labels on a grid are matched by their coordinates, and others by position."""
+    grid = found.grid
+    if grid and set(grid.sizes) == set(data.schema.sample_dims):
+        try:
+            order = order_on_axes(grid.axes(), axes_of(data), found.source.name)
+        except StreamelmError:
+            if len(grid.sizes) > 1:  # along one axis, they may be lagged targets
+                raise
+        else:
+            found = label_sets.reordered(found, order)
     return replace(data, labels=label_sets.one_for_each_row(found, data.source))
 
 
-def _on_grid_of(data: Dataset, found: Labels, grid: GridIdentity) -> Labels:
-    """Along one axis, labels at other coordinates are taken by position, as lagged targets are."""
-    try:
-        order = order_on_axes(Axes(grid.sizes, grid.load()), axes_of(data), found.source.name)
-    except StreamelmError:
-        if len(grid.sizes) > 1:
-            raise
-        return found
-    return label_sets.reordered(found, order)
-
-
 def _open_column(request: Request, like: Schema | None, name: str) -> Labels:
-    """The column or array that rows are selected by. It is found wherever labels are."""
+    """The column or array that selects rows, which is looked for as labels are."""
     if isinstance(request.data, Iterator):
         raise UsageError("An iterator is read only once, so `--rows` cannot go by a column of it.")
     options = replace(request.options, rows=None, labels=None, is_selecting=True)
@@ -127,43 +126,39 @@ def _open_column(request: Request, like: Schema | None, name: str) -> Labels:
 
 
 def _open(request: Request, like: Schema | None) -> Dataset:
-    data, labels, rows = request.data, request.labels, request.options.rows
+    data, labels = request.data, request.labels
     options = replace(
         request.options,
         labels=labels if isinstance(labels, str) else None,
-        selector=selection.column_of(rows),
+        selector=selection.column_of(request.options.rows),
         like=like,
     )
     if is_path(data):
-        inputs = _open_paths(data if isinstance(data, list | tuple) else [data], options)
+        inputs = _open_paths(_as_list(data), options)
     else:
         inputs = objects.open_object(data, options)
     options.check_used(inputs[0].name, inputs[0].schema)
-    if (mask := options.column_mask) is not None:
-        first = selection.with_column_mask(inputs[0], mask)
-        is_named = inputs[0].schema.feature_names is not None  # then the others follow by name
-        others = (
-            each if is_named else selection.with_column_mask(each, mask) for each in inputs[1:]
-        )
-        inputs = [first, *others]
+    if options.column_mask is not None:
+        inputs = selection.with_column_mask(inputs, options.column_mask)
     whole = join_inputs(inputs, like)
     chosen = Runs.of(range(whole.n_rows))
-    if rows is not None:
-        chosen = selection.chosen_rows(rows, whole, partial(_open_column, request, like))
+    if options.rows is not None:
+        chosen = selection.chosen_rows(options.rows, whole, partial(_open_column, request, like))
     is_column = whole.schema.columns is not None or whole.schema.is_numbered
     is_found = options.labels and whole.labels and (is_column or not os.path.exists(options.labels))
     dataset = whole.take(chosen)
     if labels is not None and not is_found:  # they are for all rows, or for those that are chosen
         found = _open_labels(labels, whole, options)
-        is_for_chosen = found.source.n_rows == dataset.n_rows
-        dataset = (
-            _labelled(dataset, found) if is_for_chosen else _labelled(whole, found).take(chosen)
-        )
+        if found.source.n_rows == dataset.n_rows:
+            dataset = _with_labels(dataset, found)
+        else:
+            dataset = _with_labels(whole, found).take(chosen)
     is_used_up = isinstance(data, Iterator)
     return replace(dataset, request=replace(request, data=None) if is_used_up else request)
 
 
 def _way_of_reading(schema: Schema) -> str:
+    """A digest that differs between schemas that would read one file in different ways."""
     text = schema.header, schema.decimal, schema.delimiter, schema.first_index
     return digest(schema.array, schema.layout.sample_axes, schema.columns, schema.n_features, text)
 
@@ -177,16 +172,16 @@ def open_like(data: Any, like: Schema | None, labels: Any = None, **given: Any) 
     if not isinstance(data, Dataset):
         return _open(Request(data, ReadOptions(**given), labels), like)
     request = data.request
-    is_other = like is not None and _way_of_reading(like) != _way_of_reading(data.schema)
+    is_read_otherwise = like is not None and _way_of_reading(like) != _way_of_reading(data.schema)
     is_relabelled = isinstance(labels, str) or not (labels is None or request.options.rows is None)
-    if request.data is not None and (given or is_other or is_relabelled or data.changed()):
-        options = replace(request.options, **given)
-        return _open(
-            Request(request.data, options, request.labels if labels is None else labels), like
-        )
+    if request.data is not None and (given or is_read_otherwise or is_relabelled or data.changed()):
+        labels = request.labels if labels is None else labels
+        return _open(Request(request.data, replace(request.options, **given), labels), like)
     if like:
         data = data.with_inputs([align_to_schema(each, like) for each in data.inputs], data.labels)
-    return data if labels is None else _labelled(data, _open_labels(labels, data, request.options))
+    return (
+        data if labels is None else _with_labels(data, _open_labels(labels, data, request.options))
+    )
 
 
 def open_data(

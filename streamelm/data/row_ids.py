@@ -1,6 +1,6 @@
 """The identities of a dataset's rows, joined over its inputs and cut to the rows that it has."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from streamelm.data.dataset import Dataset
 from streamelm.data.identity import Keep
 from streamelm.data.inputs import Input
 from streamelm.data.schema import Axes, made_up_dims
-from streamelm.errors import StreamelmError, listed
+from streamelm.errors import StreamelmError, listed, reason
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,18 +18,19 @@ if TYPE_CHECKING:
 
 
 def _numbers(rows: Input) -> np.ndarray:
-    """Of the rows in their file."""
+    """The numbers that the selected rows have in their file."""
     return rows.rows.at(np.arange(rows.n_rows))
 
 
-def _check_alike(data: Dataset, names: list[list[str]]) -> None:
-    for rows, own in zip(data.inputs, names, strict=True):
-        if sorted(own) != sorted(names[0]):
-            raise StreamelmError(
-                f"Beside its data, {rows.name} has {listed(own) or 'nothing'}, but "
-                f"{data.inputs[0].name} has {listed(names[0]) or 'nothing'}; name the columns that "
-                "they share with `--keep`."
-            )
+def _check_alike(
+    rows: Input, names: Collection[str], first: Input, wanted: Collection[str]
+) -> None:
+    """Refuse an input whose kept columns have other names than those of the first."""
+    if sorted(names) != sorted(wanted):
+        raise StreamelmError(
+            f"Beside its data, {rows.name} has {listed(names) or 'nothing'}, but {first.name} has "
+            f"{listed(wanted) or 'nothing'}; name the columns that they share with `--keep`."
+        )
 
 
 def _sizes_in_file(rows: Input) -> dict[str, int]:
@@ -39,10 +40,12 @@ def _sizes_in_file(rows: Input) -> dict[str, int]:
 
 
 def axes_of(data: Dataset, keep: Keep = None) -> Axes:
-    """Those of the files; or one flat axis, where a selection or the joining has left no grid."""
+    """The sample axes and their coordinates; one flat axis if selecting or joining left no grid."""
     found = [rows.identity.coordinates(keep) for rows in data.inputs]
-    _check_alike(data, [list(each) for each in found])
-    shape, in_file = data.schema.layout.sample_shape, _sizes_in_file(data.inputs[0])
+    for rows, each in zip(data.inputs, found, strict=True):
+        _check_alike(rows, each, data.inputs[0], found[0])
+    shape = data.schema.layout.sample_shape
+    in_file = _sizes_in_file(data.inputs[0])
     dims = tuple(in_file) if len(in_file) == len(shape) else ("row",)
     coordinates = {}
     for name, first in found[0].items():
@@ -63,7 +66,7 @@ def axes_of(data: Dataset, keep: Keep = None) -> Axes:
 
 
 def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
-    """Rows that have no index are numbered as in their files, one file after another."""
+    """The kept columns. Rows without an index are numbered as in their files, one after another."""
     import pandas as pd
 
     frames, start = [], 0
@@ -73,60 +76,58 @@ def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
         if frame is None or frame.index.equals(pd.RangeIndex(count)):
             frame = pd.DataFrame(frame, pd.RangeIndex(count))
             own = rows.identity.numbering
-            frame.index = pd.Index(
-                own if own and own != range(count) else range(start, start + count)
-            )
+            is_plain = not own or own == range(count)
+            frame.index = pd.Index(range(start, start + count) if is_plain else own)
         frames.append(frame if rows.selection is None else frame.iloc[_numbers(rows)])
+        _check_alike(rows, list(frame), data.inputs[0], list(frames[0]))
         start += count
-    _check_alike(data, [list(frame) for frame in frames])
     return frames[0] if len(frames) == 1 else pd.concat(frames)
 
 
 def _selected_tables(rows: Input, keep: Keep, *, is_numbered: bool) -> "Iterator[pa.Table]":
+    """The kept columns of the selected rows; if there are none, perhaps the rows' numbers."""
     import pyarrow
 
-    start, numbering = 0, rows.identity.numbering
+    start = 0
     for table in rows.identity.tables(keep):
-        numbers = np.arange(start, start := start + len(table))
+        numbers = np.arange(start, start + len(table))
         yield table if rows.selection is None else table.filter(rows.selection.holds(numbers))
+        start += len(table)
     if not start:
-        own = (
-            _numbers(rows)
-            if numbering is None
-            else numbering.start + numbering.step * _numbers(rows)
-        )
-        yield pyarrow.table({"row": own}).select([0] if is_numbered else [])
+        numbering = rows.identity.numbering or range(0)
+        numbers = numbering.start + numbering.step * _numbers(rows)
+        yield pyarrow.table({"row": numbers}).select([0] if is_numbered else [])
+
+
+def _tables_of(data: Dataset, keep: Keep) -> "Iterator[pa.Table]":
+    """The kept columns of all inputs, in the order and the types of the first."""
+    import pyarrow
+
+    first, schema = data.inputs[0], None
+    numbering = first.identity.numbering or range(0)
+    is_selected = any(rows.selection is not None for rows in data.inputs)
+    is_numbered = keep is None and (is_selected or numbering != range(len(numbering)))
+    for rows in data.inputs:
+        for table in _selected_tables(rows, keep, is_numbered=is_numbered):
+            schema = table.schema if schema is None else schema
+            _check_alike(rows, table.column_names, first, schema.names)
+            try:
+                table = table.select(schema.names)
+                yield table if table.schema.equals(schema) else table.cast(schema)
+            except (KeyError, pyarrow.ArrowException) as error:
+                raise StreamelmError(
+                    f"The other columns of {rows.name} cannot take the types of those of "
+                    f"{first.name} ({reason(error)}); choose with `--keep`."
+                ) from None
 
 
 class TableCursor:
     """Gives the kept columns of the next rows. A selection of a bare array gets their numbers."""
 
     def __init__(self, data: Dataset, keep: Keep) -> None:
-        self._pieces = self._alike(data, keep)
-        self._held = next(self._pieces)
+        self._tables = _tables_of(data, keep)
+        self._held = next(self._tables)
         self.schema: pa.Schema = self._held.schema
-
-    @staticmethod
-    def _alike(data: Dataset, keep: Keep) -> "Iterator[pa.Table]":
-        import pyarrow
-
-        schema = None
-        first = data.inputs[0].identity.numbering or range(0)
-        is_selected = any(rows.selection is not None for rows in data.inputs)
-        is_numbered = keep is None and (is_selected or first != range(len(first)))
-        for rows in data.inputs:
-            for table in _selected_tables(rows, keep, is_numbered=is_numbered):
-                schema = table.schema if schema is None else schema
-                try:
-                    if sorted(table.column_names) != sorted(schema.names):
-                        raise KeyError
-                    table = table.select(schema.names)
-                    yield table if table.schema.equals(schema) else table.cast(schema)
-                except (KeyError, pyarrow.ArrowException):
-                    raise StreamelmError(
-                        f"The other columns of {rows.name} ({listed(table.column_names)}) differ "
-                        f"from those of {data.inputs[0].name} in name or type; choose with `--keep`."
-                    ) from None
 
     def take(self, count: int) -> "list[pa.ChunkedArray]":
         import pyarrow
@@ -134,6 +135,7 @@ class TableCursor:
         if not len(self.schema):
             return []
         while len(self._held) < count:
-            self._held = pyarrow.concat_tables([self._held, next(self._pieces)])
-        taken, self._held = self._held.slice(0, count), self._held.slice(count)
+            self._held = pyarrow.concat_tables([self._held, next(self._tables)])
+        taken = self._held.slice(0, count)
+        self._held = self._held.slice(count)
         return taken.columns

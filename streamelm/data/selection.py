@@ -89,7 +89,7 @@ def _mask_by_column(labels: Labels, text: str) -> np.ndarray:
     return np.append(is_chosen, False)[codes]  # a missing value has the code −1
 
 
-def _by_its_labels(
+def _aligned_mask(
     mask: Any, names: Callable[[], Any], axes: Callable[[], Axes], *, is_exact: bool
 ) -> np.ndarray:
     """A pandas or xarray mask, in the order of the rows or columns that have those names or axes."""
@@ -102,8 +102,8 @@ def _by_its_labels(
         sizes, coordinates = axes()
         own = {dim: size for dim, size in sizes.items() if dim in mask.dims}
         shared = {name: each for name, each in coordinates.items() if {*each.dims} <= {*own}}
-        grid = xarray_grid(mask, is_exact=is_exact)
-        order = order_on_axes(Axes(grid.sizes, grid.load()), Axes(own, shared), "The mask")
+        given = xarray_grid(mask, is_exact=is_exact).axes()
+        order = order_on_axes(given, Axes(own, shared), "The mask")
         return Coordinate(tuple(own), mask.to_numpy().ravel()[order]).spread(sizes)
     return np.asarray(mask)
 
@@ -126,29 +126,29 @@ def _runs_of_array(given: np.ndarray, data: Dataset) -> Runs:
 
 
 def chosen_rows(rows: Any, data: Dataset, open_column: Callable[[str], Labels]) -> Runs:
+    """The rows that `--rows` selects. `open_column` reads a column by its name."""
     if column := column_of(rows):
         rows = _mask_by_column(open_column(column), rows)
     elif isinstance(rows, str) and (match := _RANGE.fullmatch(rows)):
         rows = slice(*(end and int(end) for end in match.groups()))
-    if isinstance(rows, slice) and rows.step == 0:
-        raise UsageError("The step of `--rows` cannot be 0.")
     if isinstance(rows, slice):
+        if rows.step == 0:
+            raise UsageError("The step of `--rows` cannot be 0.")
         rows = range(data.n_rows)[rows]
-    is_run = (
-        isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop <= data.n_rows
-    )
-    if not is_run:
-        rows = _by_its_labels(
+    if isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop <= data.n_rows:
+        runs = Runs.of(rows)
+    else:
+        rows = _aligned_mask(
             rows, lambda: frame_of(data, []).index, lambda: axes_of(data), is_exact=True
         )
-    runs = Runs.of(rows) if is_run else _runs_of_array(rows, data)
+        runs = _runs_of_array(rows, data)
     if not runs:
         raise StreamelmError(f"`--rows` selects none of the {data.n_rows:,} rows of {data.name}.")
     return runs
 
 
 def sampled(data: Dataset, count: int | None, seed: int) -> Dataset:
-    """`count` rows, as a run at a random place in each of some equal stretches."""
+    """`count` rows, as one run at a random place in each of several equal parts of the data."""
     if count is None or count >= data.n_rows:
         return data
     n_runs = max(1, min(SAMPLE_RUNS, count // SHORTEST_RUN))
@@ -171,11 +171,17 @@ class MaskCells(ValueStep):
         return np.where(self.is_kept, values, np.float32("nan"))
 
 
-def with_column_mask(rows: Input, given: Any) -> Input:
+def with_column_mask(inputs: list[Input], mask: Any) -> list[Input]:
+    """If the first input names its columns, the others are later matched to it by those names."""
+    count = len(inputs) if inputs[0].schema.feature_names is None else 1
+    return [*(_masked(each, mask) for each in inputs[:count]), *inputs[count:]]
+
+
+def _masked(rows: Input, given: Any) -> Input:
     """Columns with neither names nor axes are known by their numbers from here on."""
     schema, width = rows.schema, rows.format.n_features
     axes = Axes(schema.row_sizes, schema.coordinates)
-    mask = _by_its_labels(given, lambda: schema.feature_names or (), lambda: axes, is_exact=False)
+    mask = _aligned_mask(given, lambda: schema.feature_names or (), lambda: axes, is_exact=False)
     if width != mask.size and width == mask.sum() and schema.columns:
         return rows  # a model has chosen them already
     if mask.shape not in ((width,), schema.layout.row_shape):
@@ -188,5 +194,5 @@ def with_column_mask(rows: Input, given: Any) -> Input:
     if schema.is_grid or schema.coordinates:
         return rows.with_step(MaskCells(mask.ravel()), schema)
     layout = replace(rows.layout, sample_axes=tuple(range(len(rows.layout.sample_axes))))
-    flat = replace(rows, schema=replace(schema, layout=layout, dims=(), chosen_from=width))
+    flat = rows.with_schema(layout=layout, dims=(), chosen_from=width)
     return with_names(flat, [str(i) for i in range(width)], ReadOptions(), mask.ravel())

@@ -7,7 +7,7 @@ on large chunks and ten times as much on tiny ones. Layouts not known here are l
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
@@ -18,16 +18,17 @@ import numpy as np
 import zarr
 
 from streamelm.backends.buffers import aligned_zeros
-from streamelm.data.grid import Box, overlaps
+from streamelm.data.grid import Box, chunk_grid, overlaps
 
-_PLAIN_CODECS = {"zstd", "blosc", "gzip", "crc32c"}  # their output says how to decode it
+_COMPRESSORS = {"zstd", "blosc", "gzip"}
+_PLAIN_CODECS = {*_COMPRESSORS, "crc32c"}  # their output says how to decode it
 ABSENT = 2**64 - 1  # in a shard's index
 _MOST_SCRATCH_BYTES = 40 << 20
 _scratch = threading.local()
 
 
 def _contents(file: BufferedReader, *, is_kept: bool) -> np.ndarray:
-    """Unless they are to be kept, in a buffer that this thread uses again for its next file."""
+    """The file's bytes. Unless `is_kept`, in a buffer that this thread reuses for its next file."""
     size = os.fstat(file.fileno()).st_size
     buffer = getattr(_scratch, "buffer", None)
     if is_kept or size > _MOST_SCRATCH_BYTES:
@@ -45,19 +46,20 @@ class Decoder:
     codecs: tuple[numcodecs.abc.Codec, ...]
 
     @classmethod
-    def of(cls, codecs: Any, shape: Any, dtype: np.dtype) -> "Decoder | None":
-        """For a list of version 3 codecs."""
+    def of(
+        cls, codecs: list[dict[str, Any]], shape: Sequence[int], dtype: np.dtype
+    ) -> "Decoder | None":
+        """From a list of version 3 codecs; None if one of them is left to zarr."""
         first, *rest = codecs
         if first["name"] != "bytes" or any(codec["name"] not in _PLAIN_CODECS for codec in rest):
             return None
         dtype = dtype.newbyteorder(first.get("configuration", {}).get("endian", "little"))
-        return cls(
-            tuple(shape), dtype, "C", tuple(numcodecs.get_codec({"id": c["name"]}) for c in rest)
-        )
+        decoders = tuple(numcodecs.get_codec({"id": codec["name"]}) for codec in rest)
+        return cls(tuple(shape), dtype, "C", decoders)
 
     @property
     def is_compressed(self) -> bool:
-        return any(codec.codec_id in {"zstd", "blosc", "gzip"} for codec in self.codecs)
+        return any(codec.codec_id in _COMPRESSORS for codec in self.codecs)
 
     def __call__(self, data: Any) -> np.ndarray:
         for codec in reversed(self.codecs):
@@ -86,13 +88,12 @@ class ChunkReader:
             plain = Decoder.of(listed, array.chunks, array.dtype)
             return cls(folder, metadata, array.chunks, plain) if plain else None
         shard = listed[0]["configuration"]
-        counts = [n // m for n, m in zip(array.shards, array.chunks, strict=True)]
+        counts = chunk_grid(array.shards, array.chunks)
         inner = Decoder.of(shard["codecs"], array.chunks, array.dtype)
         index = Decoder.of(shard["index_codecs"], (*counts, 2), np.dtype(np.uint64))
-        is_last = shard["index_location"] == "end"
-        return (
-            cls(folder, metadata, array.shards, inner, index, is_last) if inner and index else None
-        )
+        if inner is None or index is None:
+            return None
+        return cls(folder, metadata, array.shards, inner, index, shard["index_location"] == "end")
 
     def _index(self, file: BufferedReader, decode: Decoder) -> np.ndarray:
         size = 8 * math.prod(decode.shape) + 4 * len(decode.codecs)  # a checksum takes 4 bytes

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 import zarr
-from zarr.core.sync import sync
+from zarr.core.sync import collect_aiterator
 from zarr.storage import LocalStore, ZipStore
 
 from streamelm.data.files import File
@@ -41,7 +41,7 @@ def _member(node: zarr.Array | zarr.Group) -> Member:
 
 
 class ZarrMembers(Mapping[str, Member]):
-    """Each is opened when it is asked for, since a store may be slow, or unable to list itself."""
+    """Opens each member on demand, since a store may be slow, or unable to list itself."""
 
     def __init__(self, root: zarr.Array | zarr.Group) -> None:
         self._root = root
@@ -62,20 +62,15 @@ class ZarrMembers(Mapping[str, Member]):
 
     def _children(self, path: str) -> list[str]:
         root = self._root
-        location = location_of(root)
-        if location and location.is_web:  # only consolidated metadata can tell
+        group = posixpath.join(root.path, path)
+        if (
+            location := location_of(root)
+        ) and location.is_web:  # only consolidated metadata can tell
             with suppress(ValueError, KeyError):
-                return list(
-                    zarr.open_consolidated(root.store, path=posixpath.join(root.path, path))
-                )
+                return list(zarr.open_consolidated(root.store, path=group))
             return []
-
-        async def keys() -> list[str]:
-            return [key async for key in root.store.list_dir(posixpath.join(root.path, path))]
-
-        return [
-            key for key in sync(keys()) if key and not key.startswith(".") and key != "zarr.json"
-        ]
+        keys = collect_aiterator(root.store.list_dir(group))
+        return [key for key in keys if key and not key.startswith(".") and key != "zarr.json"]
 
     def _below(self, path: str) -> Iterator[str]:
         # Skips what is not zarr's, or of a type that it cannot open.
@@ -103,19 +98,16 @@ def read_store(location: Location) -> Container:
 
 
 def read_zipped(file: File) -> Container:
-    """The store's top node may be in a folder of the archive."""
+    """A zipped store, whose root may be in a folder of the archive."""
     with zipfile.ZipFile(file.path) as archive:
-        marks = [
-            entry for entry in archive.namelist() if posixpath.basename(entry) in METADATA_FILES
-        ]
+        marks = [key for key in archive.namelist() if posixpath.basename(key) in METADATA_FILES]
     if not marks:
         raise StreamelmError(
             f"{file.name} is a zip archive with neither zarr nor NumPy arrays in it."
         )
     top = posixpath.dirname(min(marks, key=lambda entry: entry.count("/")))
-    root = zarr.open(
-        ZipStore(os.fspath(file.path), mode="r"), path=top, mode="r", use_consolidated=False
-    )
+    store = ZipStore(os.fspath(file.path), mode="r")
+    root = zarr.open(store, path=top, mode="r", use_consolidated=False)
     return _container_of(root, file.name, posixpath.basename(top))
 
 

@@ -12,13 +12,14 @@ from streamelm.errors import StreamelmError, listed
 
 
 def _text_coordinate(schema: Schema) -> tuple[str, ...] | None:
-    """That of a row's one axis, which names the columns as a table's header does."""
+    """The text coordinate of a row's only axis, which names the columns as a header does."""
     coordinate = schema.coordinates.get(schema.row_dims[0]) if len(schema.row_dims) == 1 else None
     is_text = coordinate is not None and coordinate.values.dtype.kind == "U"
     return tuple(coordinate.values.tolist()) if coordinate and is_text else None
 
 
 def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | None:
+    """For each wanted column, the given one of its name; None if names cannot match them."""
     names, wanted_names = given.feature_names, wanted.feature_names
     if wanted_names and not names and given.n_features == wanted.chosen_from:
         return np.array(wanted_names).astype(np.int64)
@@ -42,21 +43,20 @@ def _order_by_names(given: Schema, wanted: Schema, name: str) -> np.ndarray | No
 
 def _is_longitude(name: str, coordinate: Coordinate) -> bool:
     units = coordinate.attributes.get("units", "").lower()
-    return name.lower() in ("lon", "long", "longitude") or units.startswith(
-        ("degrees_e", "degree_e")
-    )
+    is_east = units.startswith(("degrees_e", "degree_e"))
+    return is_east or name.lower() in ("lon", "long", "longitude")
 
 
 def _order_along(given: np.ndarray, wanted: np.ndarray, *, is_circular: bool) -> np.ndarray | None:
     """Where each wanted value is among those given; None unless they are the same values."""
-    if given.shape != wanted.shape or (given.dtype.kind == "U") != (wanted.dtype.kind == "U"):
+    is_text = given.dtype.kind == "U"
+    if given.ndim != 1 or given.shape != wanted.shape or is_text != (wanted.dtype.kind == "U"):
         return None
     if _agree(given, wanted):
         return np.arange(len(given))
-    if is_circular and given.dtype.kind != "U":  # −180 to 180 is the same grid as 0 to 360
-        given, wanted = (
-            (values + 1e-3) % 360 for values in (given.astype(float), wanted.astype(float))
-        )
+    if is_circular and not is_text:  # −180 to 180 is the same grid as 0 to 360
+        given = (given.astype(float) + 1e-3) % 360  # the offset keeps −1e-7 and 0 together
+        wanted = (wanted.astype(float) + 1e-3) % 360
     order = np.empty(len(given), np.int64)
     order[np.argsort(wanted)] = np.argsort(given)
     is_unique = len(np.unique(wanted)) == len(wanted)
@@ -64,11 +64,9 @@ def _order_along(given: np.ndarray, wanted: np.ndarray, *, is_circular: bool) ->
 
 
 def _agree(given: np.ndarray, wanted: np.ndarray) -> bool:
-    """Allows for coordinates that one file stores in float32 and another in float64."""
-    if "f" not in (given.dtype.kind, wanted.dtype.kind) or "U" in (
-        given.dtype.kind,
-        wanted.dtype.kind,
-    ):
+    """Whether two coordinates are equal, allowing for one in float32 and one in float64."""
+    kinds = given.dtype.kind + wanted.dtype.kind
+    if "f" not in kinds or "U" in kinds:
         return np.array_equal(given, wanted)
     distinct = np.unique(wanted[np.isfinite(wanted)].astype(float))
     spacing = np.median(np.diff(distinct)) if len(distinct) > 1 else np.inf
@@ -109,7 +107,8 @@ def _order_on_grid(given: Schema, wanted: Schema, name: str) -> np.ndarray:
             order = _order_along(own.values, other.values, is_circular=_is_longitude(dim, own))
             if order is None:
                 raise _other_grid(name, dim, own.values, other.values)
-            cells, orders[dim] = cells.take(order, axis), order
+            cells = cells.take(order, axis)
+            orders[dim] = order
     # Further coordinates, such as the names of stations or a curved grid's latitudes.
     for key in sorted(given.coordinates.keys() & wanted.coordinates.keys() - {*dims}):
         own, other = given.coordinates[key], wanted.coordinates[key]
@@ -122,16 +121,12 @@ def _order_on_grid(given: Schema, wanted: Schema, name: str) -> np.ndarray:
         if _agree(values, other.values):
             continue
         is_free = len(own_dims) == 1 and own_dims[0] not in orders
-        is_circular = _is_longitude(key, own)
-        order = (
-            _order_along(values, other.values, is_circular=is_circular)
-            if values.ndim == 1
-            else None
-        )
+        order = _order_along(values, other.values, is_circular=_is_longitude(key, own))
         if order is None or not (is_free or (order == np.arange(len(order))).all()):
             raise _other_grid(name, key, values, other.values)
         if is_free:
-            cells, orders[own_dims[0]] = cells.take(order, dims.index(own_dims[0])), order
+            cells = cells.take(order, dims.index(own_dims[0]))
+            orders[own_dims[0]] = order
     return cells
 
 
@@ -166,7 +161,7 @@ def _unstacked_order(flat: Schema, grid: Schema, name: str) -> np.ndarray | None
 
 
 def _without_single_axes(schema: Schema) -> Schema:
-    """An axis of length 1, such as one depth, says nothing of the order of the columns."""
+    """The schema of one row, less axes of length 1, which say nothing of the columns' order."""
     layout = schema.layout
     kept = [i for i, size in enumerate(layout.row_shape) if size > 1]
     row_shape = tuple(layout.row_shape[i] for i in kept)
@@ -210,11 +205,8 @@ def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> I
     layout = replace(schema.layout, row_shape=wanted.layout.row_shape)
     if max(layout.sample_axes) >= len(layout.row_shape) + len(layout.sample_axes):
         layout = replace(layout, sample_axes=tuple(range(len(layout.sample_axes))))
-    dims = (
-        layout.interleaved(schema.sample_dims, wanted.row_dims)
-        if schema.dims and wanted.dims
-        else ()
-    )
+    has_dims = schema.dims and wanted.dims
+    dims = layout.interleaved(schema.sample_dims, wanted.row_dims) if has_dims else ()
     schema = replace(
         schema,
         layout=layout,
@@ -227,4 +219,4 @@ def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> I
 
 
 class WidthError(StreamelmError):
-    """Its second argument is the count of columns that an input has, and should not."""
+    """An input has the wrong count of columns, which is the error's second argument."""

@@ -13,7 +13,7 @@ from streamelm.records import digest
 
 
 class Stored:
-    """Anything that is read from files. By default it answers for its `parts`."""
+    """Anything that is read from files. By default each method combines its `parts`."""
 
     @property
     def parts(self) -> Sequence["Stored"]:
@@ -24,7 +24,7 @@ class Stored:
         return tuple(location for part in self.parts for location in part.locations())
 
     def fingerprint(self) -> str | None:
-        """Of the version that is read. None where files cannot vouch for the values."""
+        """A digest of the version that is read; None if the values can change without the files."""
         prints = [part.fingerprint() for part in self.parts]
         return digest(prints) if prints and None not in prints else None
 
@@ -40,7 +40,10 @@ class Stored:
 
 
 def local_stamp(status: os.stat_result) -> str:
-    """No program can set the change time back. Inode numbers do not last on FUSE mounts."""
+    """The size and the times, among them the change time, which no program can set back.
+
+    The inode number is left out, since it does not last on FUSE mounts.
+    """
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -50,7 +53,7 @@ def remote_stamp(info: Mapping[str, object]) -> str:
 
 
 def stamp_of(location: Location) -> str:
-    """Empty if no file is there."""
+    """A text that changes with the file; empty if no file is there."""
     try:
         if not location.is_url:
             return local_stamp(os.stat(location.path)) if os.path.isfile(location.path) else ""
@@ -84,7 +87,7 @@ class File(Stored):
 
     @classmethod
     def local(cls, path: str | os.PathLike[str], *, is_proof: bool) -> Self:
-        """It is no proof of the values where a Python object has it open, and may hold changes."""
+        """Pass `is_proof=False` if a Python object has the file open, and may hold other values."""
         location = Location.parse(path)
         stamp = "" if location.is_url else stamp_of(location)
         return cls(location, location.path, stamp, stamp if is_proof else None)

@@ -78,7 +78,7 @@ def chunk_grid(shape: Sequence[int], chunks: Sequence[int]) -> tuple[int, ...]:
 
 
 def absence_in(layout: Layout, chunks: Sequence[int], stored: np.ndarray) -> Absence:
-    """From the flat numbers of the chunks that are stored. Memory follows those, not the others."""
+    """What is absent, given the flat numbers of the stored chunks. Memory grows with those alone."""
     grid = chunk_grid(layout.shape, chunks)
     n_chunks = math.prod(grid)
     if len(stored) == n_chunks:
@@ -134,7 +134,7 @@ class GridSource(Source):
         )
 
     def _chunk_rows(self, chunks: Sequence[int]) -> int:
-        """By the first sample axis along which a chunk holds several rows."""
+        """The rows that one chunk spans, by the first sample axis along which it holds several."""
         sizes = self.layout.sample_shape
         for position, axis in enumerate(self.layout.sample_axes):
             if chunks[axis] > 1:
@@ -149,10 +149,8 @@ class GridSource(Source):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         axes = self.layout.sample_axes
-        pieces = [
-            np.moveaxis(self.select(box), axes, range(len(axes))).reshape(
-                -1, self.format.n_features
-            )
-            for box in selections(self.layout, start, stop)
-        ]
+        pieces = []
+        for box in selections(self.layout, start, stop):
+            samples_first = np.moveaxis(self.select(box), axes, range(len(axes)))
+            pieces.append(samples_first.reshape(-1, self.format.n_features))
         return stack_rows(pieces).astype(self.format.dtype, copy=False)

@@ -93,8 +93,8 @@ class Input(Source):
     def fingerprint(self) -> str | None:
         prints = [file.fingerprint() for file in self.files]
         own = self.source.fingerprint()
-        is_vouched_for = own is not None or any(prints)  # as a copy is, by the file it was made of
-        return digest(prints, own) if is_vouched_for and None not in prints else None
+        is_known = own is not None or any(prints)  # a copy is known by its original
+        return digest(prints, own) if is_known and None not in prints else None
 
     def absence(self) -> Absence:
         absence = self.known_absence or self.source.absence()
@@ -107,7 +107,7 @@ class Input(Source):
         return replace(self, steps=(*self.steps, step), schema=schema)
 
     def take(self, positions: Runs) -> "Input":
-        """Without its labels, which the caller selects."""
+        """The rows at these positions, without the labels, which the caller selects."""
         if len(positions) == self.n_rows:
             return self
         return replace(self, selection=self.rows.take(positions), labels=None)
@@ -156,11 +156,9 @@ class Input(Source):
             column = step.source_column(column)
         layout = self.source.layout
         if not name and (len(layout.shape) > 2 or layout.sample_axes != (0,)):
-            within = (
-                np.unravel_index(row, layout.sample_shape),
-                np.unravel_index(column, layout.row_shape),
-            )
-            name = f" (index {[int(i) for i in layout.interleaved(*within)]})"
+            sample = np.unravel_index(row, layout.sample_shape)
+            within = np.unravel_index(column, layout.row_shape)
+            name = f" (index {[int(i) for i in layout.interleaved(sample, within)]})"
         return f"row {row}, column {column}{name}"
 
 
@@ -197,7 +195,7 @@ class Concatenation(Source):
 
     @staticmethod
     def _layout(layouts: list[Layout]) -> Layout:
-        """Joined along the first sample axis if the others agree, and otherwise flat."""
+        """The layouts joined along the first sample axis if the others agree, and otherwise flat."""
         first = layouts[0]
         if len({(layout.sample_axes, layout.sample_shape[1:]) for layout in layouts}) > 1:
             return Layout(first.row_shape, (sum(layout.n_rows for layout in layouts),))

@@ -1,6 +1,7 @@
 """Labels: numbers stay as they are stored, and text becomes numbered names."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -10,7 +11,6 @@ from streamelm.data.files import Folder, Stored
 from streamelm.data.grid import GridSource, is_masked
 from streamelm.data.inputs import Input, Labels, concatenate
 from streamelm.data.runs import Runs
-from streamelm.data.schema import Schema
 from streamelm.data.source import Absence, Source
 from streamelm.errors import StreamelmError
 
@@ -49,9 +49,8 @@ def from_text(batches: Iterable[Iterable[object]], name: str) -> Labels:
 def from_values(given: ArrayLike, name: str) -> Labels:
     values = np.asarray(given)
     if is_masked(given):
-        values = np.where(
-            np.ma.getmaskarray(np.ma.asarray(given)), np.array(None), values.astype(object)
-        )
+        values = values.astype(object)
+        values[np.ma.getmaskarray(np.ma.asarray(given))] = None
     if values.dtype.kind == "M":
         values = np.where(np.isnat(values), "", np.datetime_as_string(values))
     if values.dtype.kind == "O" and not any(isinstance(v, str | bytes) for v in values.flat):
@@ -82,16 +81,14 @@ def values_of(labels: Labels) -> np.ndarray:
 
 
 def _copy_of(labels: Labels, *originals: Source) -> Labels:
-    """`labels`, known to have been read from where `originals` are."""
+    """`labels`, with the fingerprints and the locations of the sources they were copied from."""
     stored: list[Stored] = [source for source in originals if source.fingerprint()]
     stored += [Folder(place) for source in originals for place in source.locations()]
-    return labels._replace(
-        source=Input(labels.source, Schema(labels.source.layout), files=tuple(stored))
-    )
+    return labels._replace(source=replace(Input.of(labels.source), files=tuple(stored)))
 
 
 def reordered(labels: Labels, order: np.ndarray) -> Labels:
-    """In memory and flat, unless they are in that order already."""
+    """The labels in that order: a flat copy in memory, unless they are so already."""
     source = labels.source
     if np.array_equal(order.ravel(), np.arange(order.size)):
         return labels
@@ -141,12 +138,12 @@ def one_for_each_row(labels: Labels, data: Source) -> Labels:
 
 
 class _Loaded(GridSource):
-    """Labels in memory, which remember the chunks that they were not stored in."""
+    """Labels copied into memory, which still know the absent chunks of their source."""
 
     def __init__(self, source: Source, n_rows: int) -> None:
         super().__init__(np.array(source.read(0, source.n_rows)).reshape(n_rows, -1), source.name)
-        absence, each = source.absence(), n_rows // source.n_rows
-        self._absence = absence.at(Runs(absence.rows.edges * each))
+        absence = source.absence()
+        self._absence = absence.at(Runs(absence.rows.edges * (n_rows // source.n_rows)))
 
     def absence(self) -> Absence:
         return self._absence

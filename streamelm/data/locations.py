@@ -28,7 +28,7 @@ def is_url(text: object) -> bool:
 
 
 def _split_user(rest: str) -> tuple[str, str]:
-    """What follows the scheme, as the user and password, and all after them.
+    """Split what follows the scheme into the user with the password, and the address.
 
     People paste passwords as they are, so one may hold a space, a slash or an @.
     """
@@ -87,10 +87,8 @@ class Location:
     @property
     def parent(self) -> Self:
         path, _, last = self.path.replace(os.sep, "/").rpartition("/")
-        is_spelled_out = self.name.endswith(f"/{last}")
-        return replace(
-            self, path=path, name=self.name[: -len(last) - 1] if is_spelled_out else path
-        )
+        name = self.name.removesuffix(f"/{last}")
+        return replace(self, path=path, name=path if name == self.name else name)
 
     @property
     def is_url(self) -> bool:
@@ -102,7 +100,7 @@ class Location:
 
     @property
     def suffix(self) -> str:
-        """In lower case, and past that of a compression."""
+        """The suffix in lower case; of x.csv.gz it is .csv."""
         return PurePosixPath(_COMPRESSED.sub("", self.name.lower())).suffix
 
     @property
@@ -110,7 +108,7 @@ class Location:
         """The name of the file or store, less its suffixes."""
         path = Path(self.name if self.is_url else os.path.abspath(self.name))
         store = next((part for part in (path, *path.parents) if part.suffix == ".zarr"), path)
-        return Path(store.name.removesuffix(".zip").removesuffix(".gz")).stem
+        return Path(_COMPRESSED.sub("", store.name.removesuffix(".zip"))).stem
 
     def contains(self, other: "Location") -> bool:
         if self.is_url or other.is_url:

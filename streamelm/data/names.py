@@ -12,7 +12,7 @@ def loose(name: str) -> str:
 
 
 def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
-    """The number of each wanted column: of the exact name, or else of the loose one."""
+    """The position of each wanted column: by its exact name, or else by its `loose` one."""
     if tuple(wanted) == tuple(columns):  # even where names repeat
         return list(range(len(columns)))
     numbers: dict[tuple[bool, str], list[int]] = {}

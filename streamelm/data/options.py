@@ -53,7 +53,7 @@ class ReadOptions:
         return tuple(sorted({numbers.get(str(axis).casefold(), 0) for axis in asked}))
 
     def _remembered_axes(self, ndim: int, numbers: dict[str, int]) -> Sequence[int | str]:
-        """Those of the same names; or those that the rows' own axes leave; or the same numbers."""
+        """The sample axes of `like`: by their names, else by those of its other axes, else by number."""
         if self.like is None:
             return (0,)
         samples, within = (
@@ -66,7 +66,7 @@ class ReadOptions:
         return self.like.layout.sample_axes if len(self.like.layout.shape) == ndim else (0,)
 
     def check_used(self, name: str, schema: Schema) -> None:
-        """An option that had no effect would give the user something else than was asked for."""
+        """Refuse an option that had no effect on the input with this schema."""
         if self.array and schema.array is None:
             raise UsageError(f"{name} holds one array, so `--array` does not apply.")
         if (self.columns or self.drop) and schema.columns is None and not schema.is_numbered:

@@ -21,6 +21,8 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metada
 
 
 class Part(NamedTuple):
+    """One file or store of a data set."""
+
     location: Location
     inner: str = ""  # the path of an array or column inside it
     found_in: Location | None = None  # the folder or glob that it came from
@@ -55,14 +57,9 @@ def _through_its_group(location: Location) -> Part:
 
 
 def _check_plain_files(files: Sequence[str]) -> None:
-    """A table format keeps the rows that were deleted, or never committed, in its files."""
-    folders = {
-        parent
-        for file in files
-        if "parquet" in file.lower()
-        for parent in Path(file).absolute().parents
-    }
-    for folder in folders:
+    """Refuse the Parquet files of a table format, which also hold deleted or uncommitted rows."""
+    tables = [Path(file).absolute() for file in files if "parquet" in file.lower()]
+    for folder in {parent for table in tables for parent in table.parents}:
         for log, name in _TABLE_LOGS.items():
             if any(folder.glob(log)):
                 raise StreamelmError(
@@ -119,7 +116,7 @@ def _remote_parts(location: Location) -> list[Part]:
 
 
 def expand(typed: PathLike) -> list[Part]:
-    """A file, a store, a path inside either, a glob, or a folder of shards."""
+    """The parts that a path names: a file, a store, a path inside either, a glob or a folder."""
     location = Location.parse(typed)
     if is_url(location.path):
         return _remote_parts(location)
@@ -147,7 +144,7 @@ def expand(typed: PathLike) -> list[Part]:
 
 
 def as_typed_in_a_shell(typed: Sequence[str]) -> list[str]:
-    """A shell sorts a glob's matches by letter, so numbered files that come so are put right."""
+    """The paths in natural order, if they are one numbered series that a shell sorted by letter."""
     typed = list(typed)
     if len(typed) > 1:
         _check_plain_files([path for path in typed if not is_url(path)])

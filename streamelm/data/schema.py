@@ -58,12 +58,11 @@ class Layout(Record, kind="layout"):
         return tuple(items)
 
     def with_rows(self, n_rows: int) -> "Layout":
-        """For another count of rows, along one axis."""
+        """The layout for another count of rows, which then lie along one axis."""
         if n_rows == self.n_rows:
             return self
-        return Layout(
-            self.row_shape, (n_rows,), self.sample_axes if len(self.sample_axes) == 1 else (0,)
-        )
+        sample_axes = self.sample_axes if len(self.sample_axes) == 1 else (0,)
+        return Layout(self.row_shape, (n_rows,), sample_axes)
 
 
 class NoRowsError(StreamelmError):

@@ -26,8 +26,8 @@ def _vector(source: Source | None, start: int, stop: int) -> np.ndarray:
     return source.read(start, stop)[:, 0] if source and stop > start else np.empty(0, np.int32)
 
 
-class _InOrder:
-    """Chunks do not end where rows do, so the last that was decoded is kept for the next slice."""
+class _SliceReader:
+    """Reads consecutive slices of a vector. It keeps the last chunk, which the next slice shares."""
 
     def __init__(self, source: Source | None) -> None:
         self._source = source
@@ -53,14 +53,12 @@ class SparseSource(Source):
 
     def slabs(self, rows: range, slab_rows: int) -> Iterator[range]:
         """Long rows come fewer at a time, so that a slab holds what the plan expects of one."""
-        most_values = slab_rows * self.format.cells
+        most_values = 2 * slab_rows * self.format.cells
         for window in cut(rows, _WINDOW_ROWS):
             offsets = self.offsets(window.start, window.stop)
             start = 0
             while start < len(window):
-                fitting = (
-                    int(np.searchsorted(offsets, offsets[start] + 2 * most_values, "right")) - 1
-                )
+                fitting = int(np.searchsorted(offsets, offsets[start] + most_values, "right")) - 1
                 stop = min(max(fitting, start + 1), start + slab_rows, len(window))
                 yield window[start:stop]
                 start = stop
@@ -102,7 +100,7 @@ class CsrSource(SparseSource):
         return _vector(self._indptr, start, stop + 1).astype(np.int64)
 
     def absence(self) -> Absence:
-        """A row is absent if any of its values, or of their places, is."""
+        """A row is absent if any of its values, or their indices or offsets, is."""
         *stored, pointers = (part.absence() for part in self.parts)
         values = sum(stored, Absence())
         rows = (pointers.rows | pointers.rows + -1) & Runs.of(range(self.n_rows))
@@ -114,16 +112,15 @@ class CsrSource(SparseSource):
 
     def read(self, start: int, stop: int) -> scipy.sparse.csr_array:
         offsets = self.offsets(start, stop)
-        stored = (
-            _vector(part, int(offsets[0]), int(offsets[-1])) for part in (self._data, self._indices)
-        )
-        return self._matrix(range(start, stop), offsets, *stored)
+        stored = int(offsets[0]), int(offsets[-1])
+        data, indices = _vector(self._data, *stored), _vector(self._indices, *stored)
+        return self._matrix(range(start, stop), offsets, data, indices)
 
     def stream(self, rows: range, slab_rows: int) -> Iterator[scipy.sparse.csr_array]:
         if self.storage.is_remote:
             yield from super().stream(rows, slab_rows)
             return
-        data, indices, indptr = map(_InOrder, (self._data, self._indices, self._indptr))
+        data, indices, indptr = map(_SliceReader, (self._data, self._indices, self._indptr))
         for slab in self.slabs(rows, slab_rows):
             offsets = indptr(slab.start, slab.stop + 1).astype(np.int64)
             stored = int(offsets[0]), int(offsets[-1])
@@ -168,7 +165,7 @@ class CscSource(SparseSource):
         return [self._columns]
 
     def absence(self) -> Absence:
-        """An absent column leaves no row whole."""
+        """Every row counts as absent if any column is."""
         absence = self._columns.absence()
         return absence.at(Runs.of(range(self.n_rows)) if absence.rows else NO_ROWS)
 

@@ -11,7 +11,7 @@ from streamelm.errors import StreamelmError, reason
 
 
 def _allow_open_files() -> None:
-    """A data set of many copied files holds one open for each."""
+    """Raise the limit on open files, since each copied file of a data set stays open."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -19,7 +19,7 @@ def _allow_open_files() -> None:
 
 
 class Temporary(os.PathLike[str]):
-    """Goes when nothing refers to it. On Linux it has no name, so not even a kill leaves it."""
+    """A file that is removed when nothing refers to it; on Linux, even if the process is killed."""
 
     def __init__(self) -> None:
         handle, self._path = tempfile.mkstemp(prefix="streamelm-")
@@ -38,7 +38,7 @@ class Temporary(os.PathLike[str]):
         return self._path
 
     def write(self, data: bytes | memoryview) -> None:
-        """Append."""
+        """Append to the file."""
         try:
             with open(self, "ab") as file:
                 file.write(data)

@@ -134,6 +134,11 @@ def test_out_never_replaces_the_file_that_loaded_values_came_from():
         PCA(2).fit(X).transform(xr.load_dataarray("x.nc") * 2, out="x.nc", overwrite=True)
 
 
+@pytest.mark.parametrize("name", ["x.csv", "x.csv.gz", "x.csv.bz2", "x.csv.xz", "x.zarr.zip"])
+def test_a_default_name_has_no_suffix_of_the_input(name):
+    assert Location.parse(name).stem == "x"
+
+
 def test_brackets_in_an_s3_path_are_no_glob(bucket):
     model = PCA(2).fit(X)
     for name in ("run1", "run[1]", "run[1]", "run[1]"):

@@ -43,23 +43,23 @@ class Table:
     is_bare: bool = False  # an array in a data frame, whose columns are all data
 
     def is_identity(self, i: int) -> bool:
-        """Whether a column of numbers is an id by its name, or counts the rows."""
+        """Whether a column of numbers is an id, by its name or because it counts the rows."""
         if self.kinds[i] is Kind.INDEX or _SAVED_INDEX.fullmatch(self.columns[i]):
             return True
-        is_named_so = bool(_ID.fullmatch(self.columns[i]))
-        may_be = bool(_PERHAPS_ID.fullmatch(self.columns[i]))
-        if not (is_named_so or may_be) and 2 <= i < len(self.columns) - 1:
+        is_id_name = bool(_ID.fullmatch(self.columns[i]))
+        is_perhaps_id = bool(_PERHAPS_ID.fullmatch(self.columns[i]))
+        if not (is_id_name or is_perhaps_id) and 2 <= i < len(self.columns) - 1:
             return False
         values = self.head(i).astype(float)
-        if is_named_so or may_be:
+        if is_id_name or is_perhaps_id:
             is_whole = bool((values[np.isfinite(values)] % 1 == 0).all())
-            return is_whole and (is_named_so or len(np.unique(values)) == len(values))
+            return is_whole and (is_id_name or len(np.unique(values)) == len(values))
         return len(values) >= 8 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
     def check_is_text(self, i: int) -> None:
-        """Text that is mostly numbers is data with flaws, unless it is all codes of digits."""
+        """Refuse a text column that is mostly numbers, unless they are all codes of digits."""
         cells = [cell for cell in map(str, self.head(i).tolist()) if not is_missing(cell)]
-        is_codes = all(cell.isdigit() for cell in cells) or _ID.fullmatch(self.columns[i])
+        is_codes = all(cell.isdigit() for cell in cells)
         if not is_codes and 2 * sum(map(looks_like_number, cells)) >= len(cells):
             raise numbers_as_text(self.name, self.columns[i])
 
@@ -73,6 +73,8 @@ def numbers_as_text(name: str, column: str) -> StreamelmError:
 
 @dataclass(frozen=True)
 class Choice:
+    """The positions of a table's data and labels, and the names of the columns left out."""
+
     chosen: list[int]
     label: int | None
     unused: tuple[str, ...]
@@ -118,11 +120,8 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
         like = options.like  # a model without names may have been fitted on all of them
         takes_all = len(columns) == 1 or table.is_bare or (like and like.n_features == len(numbers))
         chosen = numbers if takes_all else [i for i in numbers if not table.is_identity(i)]
-        text = [
-            i
-            for i in left
-            if kinds[i] is Kind.TEXT and columns[i] and not _ID.fullmatch(columns[i])
-        ]
+        text = [i for i in left if kinds[i] is Kind.TEXT and columns[i]]
+        text = [i for i in text if not _ID.fullmatch(columns[i])]
         for i in text:
             table.check_is_text(i)
     if not chosen:
@@ -140,13 +139,12 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
 def with_names(
     rows: Input, names: Sequence[str], options: ReadOptions, mask: np.ndarray | None = None
 ) -> Input:
-    """An array whose columns have these names, less those that the options or `mask` leave out."""
+    """`rows` with these column names, less the columns that the options or `mask` leave out."""
     if len(names) != rows.format.n_features:
         return rows
     known = named(rows.layout, names)
-    schema = replace(rows.schema, columns=known.columns, is_numbered=known.is_numbered)
     if mask is None and not (options.columns or options.drop):
-        return replace(rows, schema=schema)
+        return rows.with_schema(columns=known.columns, is_numbered=known.is_numbered)
     dropped = set(find_columns(options.drop, names, rows.name))
     if mask is None:
         asked = find_columns(options.columns or names, names, rows.name)
@@ -155,10 +153,9 @@ def with_names(
     chosen = [i for i in asked if i not in dropped]
     if not chosen:
         raise StreamelmError(f"No column of {rows.name} is left to use.")
-    layout = replace(schema.layout, row_shape=(len(chosen),))
-    schema = replace(
-        schema, layout=layout, columns=tuple(names[i] for i in chosen), is_numbered=False
-    )
+    layout = replace(rows.schema.layout, row_shape=(len(chosen),))
+    columns = tuple(names[i] for i in chosen)
+    schema = replace(rows.schema, layout=layout, columns=columns, is_numbered=False)
     return rows.with_step(TakeColumns(np.array(chosen)), schema)
 
 
@@ -166,21 +163,16 @@ def label_column(table: Table, name: str) -> int | None:
     """In a file of labels: the named column, or else the only one beside a saved index."""
     if name:
         return find_columns([name], table.columns, table.name)[0]
-    own = [
-        i for i, column in enumerate(table.columns) if column and not _SAVED_INDEX.fullmatch(column)
-    ]
+    own = [i for i, each in enumerate(table.columns) if each and not _SAVED_INDEX.fullmatch(each)]
     return own[0] if len(own) == 1 else None
 
 
 def as_targets(table: Table, open_all: Callable[[ReadOptions], Input]) -> Input:
     """All columns of a file of labels as a regressor's targets, unless one may be an id or a class."""
-    used = [
-        i for i, column in enumerate(table.columns) if column and table.kinds[i] is not Kind.INDEX
-    ]
+    kinds = {i: kind for i, kind in enumerate(table.kinds) if table.columns[i]}
     if all(
-        table.kinds[i] is Kind.LIST
-        or (table.kinds[i] is Kind.NUMBER and (table.head(i) % 1 != 0).any())
-        for i in used
+        kind in (Kind.INDEX, Kind.LIST) or (kind is Kind.NUMBER and (table.head(i) % 1 != 0).any())
+        for i, kind in kinds.items()
     ):
         return open_all(ReadOptions())
     raise StreamelmError(

@@ -27,7 +27,7 @@ def _unmasked(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 class DaskSource(GridSource):
-    """`stored` is the array that it only reads, if there is one; that knows its absent chunks."""
+    """`stored` is the zarr or HDF5 array that `array` merely reads, which knows the absent chunks."""
 
     def __init__(
         self,
@@ -44,9 +44,8 @@ class DaskSource(GridSource):
         dtype = self.format.dtype
         plain = array.map_blocks(_unmasked, dtype, meta=np.empty((0,) * array.ndim, dtype))
         others = [axis for axis in range(array.ndim) if axis not in sample_axes]
-        whole_rows = plain.transpose(*sample_axes, *others).rechunk(
-            dict.fromkeys(range(1, array.ndim), -1)
-        )
+        samples_first = plain.transpose(*sample_axes, *others)
+        whole_rows = samples_first.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         self._table = whole_rows.reshape(self.n_rows, self.format.n_features)
         self._edges = [0, *itertools.accumulate(self._table.chunks[0])]
         self._stored = stored

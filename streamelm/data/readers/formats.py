@@ -20,7 +20,7 @@ HEAD_BYTES = 1 << 16
 
 
 class Reader(Protocol):
-    """What a format's function returns for a file."""
+    """Opens the data or the labels of one file."""
 
     def open(self, options: ReadOptions) -> Input: ...
 
@@ -58,7 +58,7 @@ FORMATS = [
     ),
 ]
 _TEXT = f"{_HERE}.text_tables:TextTable"  # for whatever matches no signature
-BY_SUFFIX = {".bin": f"{_HERE}.binary:read_cifar", ".csv": _TEXT, ".tsv": _TEXT}  # these have none
+BY_SUFFIX = {".bin": f"{_HERE}.binary:read_cifar", ".csv": _TEXT, ".tsv": _TEXT}  # no signature
 
 _COMPRESSIONS: dict[bytes, Callable[..., IO[bytes]]] = {
     b"\x1f\x8b": gzip.open,  # type: ignore[dict-item]
@@ -67,7 +67,12 @@ _COMPRESSIONS: dict[bytes, Callable[..., IO[bytes]]] = {
 }
 
 
+def _has_signature(suffix: str) -> bool:
+    return any(suffix in each.suffixes.split() for each in FORMATS)
+
+
 def _head(file: File) -> bytes:
+    """The first bytes. Text is cut at a space, so that a signature never meets half a word."""
     with open(file.path, "rb") as stream:
         head = stream.read(HEAD_BYTES)
     return head.rpartition(b" ")[0] or head if head.isascii() and len(head) == HEAD_BYTES else head
@@ -86,7 +91,7 @@ def _reader_of(file: File) -> Reader:
     head, suffix = _head(file), file.location.suffix
     matches = (each.reader for each in FORMATS if re.match(each.signature, head, re.DOTALL))
     reader = BY_SUFFIX.get(suffix) or next(matches, None)
-    if reader is None and any(suffix in each.suffixes.split() for each in FORMATS):
+    if reader is None and _has_signature(suffix):
         raise StreamelmError(
             f"{file.name} does not start as a {suffix} file does; it may be damaged."
         )
@@ -94,10 +99,10 @@ def _reader_of(file: File) -> Reader:
 
 
 def _open(part: Part) -> tuple[Reader, tuple[Stored, ...]]:
-    """The reader, and the places that it reads from."""
+    """The reader of a part, and the places that it reads from."""
     location = part.location
     found_in = (Folder(part.found_in),) if part.found_in else ()
-    is_file = location.is_url and any(location.suffix in each.suffixes.split() for each in FORMATS)
+    is_file = location.is_url and _has_signature(location.suffix)
     if not is_file and is_store(location):
         from streamelm.data.readers.zarr_groups import read_store
 

@@ -47,18 +47,16 @@ class FrameSource(Source):
             self.format = RowFormat(first.size, first.dtype).as_float()
         else:
             dtypes = set(frame.dtypes.iloc[chosen])
-            is_plain = all(isinstance(dtype, np.dtype) for dtype in dtypes)  # others may hold pd.NA
-            self.format = RowFormat(
-                len(chosen), np.result_type(*dtypes, np.uint8) if is_plain else np.dtype(float)
-            )
+            self._is_plain = all(isinstance(each, np.dtype) for each in dtypes)  # else with pd.NA
+            dtype = np.result_type(*dtypes, np.uint8) if self._is_plain else np.dtype(float)
+            self.format = RowFormat(len(chosen), dtype)
         self.layout = Layout((self.format.n_features,), (len(frame),))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self._frame.iloc[start:stop].iloc[:, self._chosen]
         n_features, dtype, _ = self.format
         if not self._is_list:
-            is_plain = all(isinstance(each, np.dtype) for each in set(rows.dtypes))
-            return rows.to_numpy(dtype) if is_plain else rows.to_numpy(dtype, na_value=np.nan)
+            return rows.to_numpy(dtype) if self._is_plain else rows.to_numpy(dtype, na_value=np.nan)
         values = np.full((stop - start, n_features), np.nan, dtype)
         for i, cell in enumerate(rows.iloc[:, 0]):
             if np.ndim(cell) and np.size(cell) != n_features:
@@ -74,7 +72,7 @@ def open_table(data: Any, options: ReadOptions) -> Input:
     if frame.ndim == 1:
         frame = frame.to_frame()
     name = OBJECT_NAME
-    Layout.of(frame.shape, (0,), name)  # refuses an empty one
+    Layout.of(frame.shape, (0,), name)  # refuses an empty table
     if np.dtype(object) in set(frame.dtypes):
         frame = frame.infer_objects()
         for i in np.flatnonzero(frame.dtypes == np.dtype(object)).tolist():

@@ -35,7 +35,7 @@ def _attributes(node: "h5py.HLObject") -> dict[str, Any]:
 
 
 def _dimension_names(dataset: "h5py.Dataset") -> tuple[str | None, ...]:
-    """A scale's name comes before a label, since the coordinate is found by it."""
+    """The name of each axis's dimension scale, by which its coordinate is found; else its label."""
     return tuple(
         posixpath.basename(dim[0].name) if len(dim) else dim.label or None for dim in dataset.dims
     )
@@ -44,7 +44,7 @@ def _dimension_names(dataset: "h5py.Dataset") -> tuple[str | None, ...]:
 def _nodes(
     group: "h5py.Group", prefix: str, above: set[object], name: str
 ) -> Iterator[tuple[str, Any]]:
-    """Unlike h5py's own walk, this follows links."""
+    """Each node below `group` with its path. Unlike h5py's `visit`, this follows links."""
     for base in group.keys() - _SKIPPED_GROUPS:
         node = group.get(base)
         if node is None and base == "X":
@@ -81,18 +81,16 @@ def _members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Me
                 key = f"{parent}/{_MATLAB_SPARSE_PARTS[base]}"
             if is_netcdf:
                 attributes = cf.with_default_fill(attributes, node.dtype)
-            members[key] = Member(
-                array, attributes, _dimension_names(node), partial(Hdf5Source, array)
-            )
+            dims = _dimension_names(node)
+            members[key] = Member(array, attributes, dims, partial(Hdf5Source, array))
     return members
 
 
 def read(file: File) -> Container:
     require("h5py", "hdf5", file.name)
     with opened(file.path) as root:
-        return Container(
-            file.name, _members_of(root, file.name, file), open_root=partial(opened, file.path)
-        )
+        members = _members_of(root, file.name, file)
+    return Container(file.name, members, open_root=partial(opened, file.path))
 
 
 def open_node(node: "h5py.Dataset | h5py.Group", options: ReadOptions) -> Input:

@@ -50,6 +50,8 @@ def read_npy(file: File) -> Container:
 
 @dataclass(frozen=True)
 class _Zipped:
+    """An array in an .npz file."""
+
     file: File
     entry: zipfile.ZipInfo
     shape: tuple[int, ...]
@@ -57,7 +59,7 @@ class _Zipped:
 
     @cached_property
     def _raw(self) -> RawArray:
-        """In place if it is stored as it is, and otherwise unpacked once."""
+        """Read in place if it is not compressed, and otherwise unpacked once."""
         path, name = self.file.path, f"{self.file.name}/{self.entry.filename}"
         if self.entry.compress_type != zipfile.ZIP_STORED:
             with zipfile.ZipFile(path) as archive, archive.open(self.entry) as stream:

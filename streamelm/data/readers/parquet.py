@@ -4,6 +4,7 @@ import bisect
 import itertools
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,7 +45,7 @@ def _is_number(kind: "pa.DataType") -> bool:
     return any(test(kind) for test in tests)
 
 
-def _kind(field: "pa.Field", index: Sequence[object]) -> Kind:
+def _kind(field: "pa.Field", index: Sequence[str]) -> Kind:
     kind = _storage_type(field.type)
     if "list" in str(kind).partition("<")[0] and _is_number(kind.value_type):
         return Kind.LIST
@@ -54,10 +55,9 @@ def _kind(field: "pa.Field", index: Sequence[object]) -> Kind:
 
 
 def _numpy_dtype(kind: "pa.DataType") -> np.dtype:
-    """By its name, since Arrow's own way imports pandas."""
-    name = str(kind).partition("(")[0].rstrip("0123456789") if "decimal" in str(kind) else str(kind)
-    others = {"halffloat": "f2", "float": "f4", "decimal": "f8", "null": "f8"}
-    return np.dtype(others.get(name, name))
+    """Found by the type's name, since `to_pandas_dtype` imports pandas."""
+    name = "double" if str(kind).startswith(("decimal", "null")) else str(kind)
+    return np.dtype({"halffloat": "f2", "float": "f4"}.get(name, name))
 
 
 def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
@@ -73,47 +73,46 @@ def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
+def _unwrapped(column: "pa.Array") -> "pa.Array":
+    """The storage of an extension type, such as a tensor."""
+    return getattr(column, "storage", column)
+
+
+def _open(file: File, metadata: "pq.FileMetaData | None" = None) -> "pq.ParquetFile":
+    """Buffered, so that pages are read as they are needed and not a row group at once."""
+    return require("pyarrow.parquet", "tables", file.name).ParquetFile(
+        os.fspath(file.path),
+        metadata=metadata,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
 class ParquetTable:
+    """The `Reader` of a Parquet file."""
+
     def __init__(self, file: File) -> None:
-        require("pyarrow.parquet", "tables", file.name)
         self.file = file
-        self.metadata: pq.FileMetaData | None = None
-        with self.opened() as parquet:
-            self.metadata = parquet.metadata
+        with _open(file) as parquet:
+            self.metadata: pq.FileMetaData = parquet.metadata
             schema = parquet.schema_arrow
         self.types = [_storage_type(kind) for kind in schema.types]
+        # pandas notes the name of each column of its index, or the range of one that only counts.
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self._index = [each for each in index if isinstance(each, str)]
-        counts = (
-            range(each["start"], each["stop"], each["step"])
-            for each in index
-            if isinstance(each, dict)
-        )
-        self._numbering = next(
-            (each for each in counts if len(each) == self.metadata.num_rows), None
-        )
-        self.table = Table(
-            file.name, schema.names, [_kind(field, index) for field in schema], self._head
-        )
+        ranges = (range(r["start"], r["stop"], r["step"]) for r in index if isinstance(r, dict))
+        self._numbering = next((r for r in ranges if len(r) == self.metadata.num_rows), None)
+        kinds = [_kind(field, self._index) for field in schema]
+        self.table = Table(file.name, schema.names, kinds, self._head)
 
     def opened(self) -> "pq.ParquetFile":
-        from pyarrow.parquet import ParquetFile
-
-        # Buffered, so that pages are read as they are needed and not a row group at once.
-        return ParquetFile(
-            os.fspath(self.file.path),
-            metadata=self.metadata,
-            buffer_size=1 << 16,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+        return _open(self.file, self.metadata)
 
     def first_rows(self, i: int) -> "pa.Array":
         with self.opened() as parquet:
-            column = next(parquet.iter_batches(HEAD_ROWS, columns=[self.table.columns[i]])).column(
-                0
-            )
-        return getattr(column, "storage", column)
+            batch = next(parquet.iter_batches(HEAD_ROWS, columns=[self.table.columns[i]]))
+        return _unwrapped(batch.column(0))
 
     def _head(self, i: int) -> np.ndarray:
         return np.array(self.first_rows(i).drop_null().to_pylist())
@@ -121,9 +120,8 @@ class ParquetTable:
     def _labels(self, i: int) -> Labels:
         name = self.table.columns[i]
         with self.opened() as parquet:
-            return labels.from_values(
-                _to_numpy(parquet.read([name]).column(0)), f"{self.file.name}/{name}"
-            )
+            values = _to_numpy(parquet.read([name]).column(0))
+        return labels.from_values(values, f"{self.file.name}/{name}")
 
     def _tables(self, names: list[str]) -> "Iterator[pa.Table]":
         import pyarrow
@@ -133,10 +131,8 @@ class ParquetTable:
                 yield pyarrow.Table.from_batches([batch])
 
     def open(self, options: ReadOptions) -> Input:
-        assert self.metadata
-        Layout.of(
-            (self.metadata.num_rows, len(self.types)), (0,), self.file.name
-        )  # refuses an empty one
+        shape = self.metadata.num_rows, len(self.types)
+        Layout.of(shape, (0,), self.file.name)  # refuses an empty table
         choice = choose_columns(self.table, options)
         source = ParquetSource(self, choice.chosen)
         found = None if choice.label is None else self._labels(choice.label)
@@ -163,7 +159,6 @@ class ParquetTable:
 
 class ParquetSource(Source):
     def __init__(self, parquet: ParquetTable, chosen: list[int]) -> None:
-        assert parquet.metadata
         self._parquet, self.name = parquet, parquet.file.name
         self._columns = [parquet.table.columns[i] for i in chosen]
         self._is_list = parquet.table.kinds[chosen[0]] is Kind.LIST
@@ -172,18 +167,16 @@ class ParquetSource(Source):
         types = {parquet.types[i].value_type if self._is_list else parquet.types[i] for i in chosen}
         n_features = len(chosen)
         if self._is_list:
-            n_features = max(
-                parquet.first_rows(chosen[0]).drop_null().value_lengths().to_pylist(), default=0
-            )
+            lengths = parquet.first_rows(chosen[0]).drop_null().value_lengths()
+            n_features = max(lengths.to_pylist(), default=0)
         self.layout = Layout.of((self._edges[-1], n_features), (0,), self.name)
         self.format = RowFormat(n_features, np.result_type(*map(_numpy_dtype, types), np.uint8))
         if self.format.dtype.kind != "f" and any(map(self._may_hold_nulls, groups)):
             self.format = self.format.as_float()
         chunk_rows = max(group.num_rows for group in groups)
         chunk_bytes = min(chunk_rows * self.format.bytes, len(chosen) * _PAGE_BYTES)
-        self.storage = Storage(
-            chunk_rows, chunk_bytes, is_shared=isinstance(parquet.file.path, str)
-        )
+        is_shared = isinstance(parquet.file.path, str)
+        self.storage = Storage(chunk_rows, chunk_bytes, is_shared=is_shared)
 
     def _may_hold_nulls(self, group: "pq.RowGroupMetaData") -> bool:
         used = set(self._columns)
@@ -201,11 +194,10 @@ class ParquetSource(Source):
         kind = pyarrow.from_numpy_dtype(dtype)
         if not self._is_list:
             if any(field.type != kind for field in batch.schema):
-                batch = batch.cast(
-                    pyarrow.schema(field.with_type(kind) for field in batch.schema), safe=False
-                )
+                schema = pyarrow.schema(field.with_type(kind) for field in batch.schema)
+                batch = batch.cast(schema, safe=False)
             return batch.to_tensor(null_to_nan=dtype.kind == "f").to_numpy()
-        column = getattr(batch.column(0), "storage", batch.column(0))
+        column = _unwrapped(batch.column(0))
         is_whole = getattr(column.type, "list_size", None) and not column.null_count
         if is_whole and (flat := column.flatten()).type == kind and not flat.null_count:
             return np.from_dlpack(flat).reshape(-1, n_features)  # `to_numpy` would import pandas
@@ -231,11 +223,10 @@ class ParquetSource(Source):
         first = bisect.bisect_right(self._edges, rows.start) - 1
         try:
             with self._parquet.opened() as file:
+                batches = partial(file.iter_batches, columns=self._columns, use_threads=False)
                 for group in range(first, bisect.bisect_left(self._edges, rows.stop)):
                     at = self._edges[group]
-                    for batch in file.iter_batches(
-                        slab_rows, [group], self._columns, use_threads=False
-                    ):
+                    for batch in batches(slab_rows, [group]):
                         start, stop = max(at, rows.start), min(at + len(batch), rows.stop)
                         if stop > start:
                             yield self._values(batch.slice(start - at, stop - start), start)

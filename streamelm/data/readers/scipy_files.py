@@ -31,10 +31,9 @@ def _variables(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def read_matlab(file: File) -> Container:
     found = scipy.io.loadmat(os.fspath(file.path), appendmat=False)
-    pairs = (
-        pair for key in found if not key.startswith("__") for pair in _variables(key, found[key])
-    )
-    return Container(file.name, {key: loaded(value) for key, value in pairs})
+    keys = [key for key in found if not key.startswith("__")]
+    members = {path: loaded(value) for key in keys for path, value in _variables(key, found[key])}
+    return Container(file.name, members)
 
 
 def read_matrix_market(file: File) -> Container:

@@ -30,8 +30,8 @@ def _coordinates(schema: Schema) -> dict[str, Coordinate]:
     return schema.coordinates
 
 
-def _maps(reducer: Reducer) -> dict[str, Coordinate]:
-    """NaN where a column is not in the model."""
+def _model_variables(reducer: Reducer) -> dict[str, Coordinate]:
+    """The components on the input's grid, NaN where a column is unused, and the variances."""
     found = {}
     if reducer.components is not None:
         sizes = reducer.schema.row_sizes
@@ -42,9 +42,14 @@ def _maps(reducer: Reducer) -> dict[str, Coordinate]:
     return found | {name: Coordinate(("mode",), v) for name, v in named.items() if v is not None}
 
 
+def _name_clash(name: str) -> StreamelmError:
+    return StreamelmError(f"The input and the result both have {name}; rename the input's.")
+
+
 def grid_of(result: Result, meaning: Meaning) -> Grid:
     sizes, coordinates = axes_of(meaning.data, meaning.keep)
-    layout, schema, others = result.layout, meaning.columns, {}
+    layout, schema = result.layout, meaning.columns
+    others = {}
     if tuple(sizes.values()) != layout.sample_shape:  # flat codes that go back to their grid
         sizes, coordinates = dict(zip(result.sample_dims, layout.sample_shape, strict=True)), {}
     if list(sizes) == ["row"] and (dim := result.sample_dims[0]) in coordinates:  # codes in a table
@@ -52,10 +57,11 @@ def grid_of(result: Result, meaning: Meaning) -> Grid:
         coordinates = {name: replace(each, dims=(dim,)) for name, each in coordinates.items()}
     within = schema.row_sizes if schema else dict.fromkeys(result.row_dims, layout.n_features)
     dims = layout.interleaved(list(sizes), list(within))
-    if meaning.reducer and "mode" in meaning.reducer.schema.dims:
-        raise StreamelmError("The input and the result both have mode; rename the input's.")
     if meaning.reducer:
-        schema, others = meaning.reducer.schema, _maps(meaning.reducer)
+        schema = meaning.reducer.schema
+        if "mode" in schema.dims:
+            raise _name_clash("mode")
+        others = _model_variables(meaning.reducer)
         coordinates["mode"] = Coordinate(("mode",), np.arange(1, layout.n_features + 1))
     elif meaning.classes is not None and layout.row_shape:
         coordinates[dims[-1]] = Coordinate(dims[-1:], meaning.classes)
@@ -63,9 +69,7 @@ def grid_of(result: Result, meaning: Meaning) -> Grid:
         within |= schema.row_sizes
         coordinates = _coordinates(schema) | coordinates
     if twice := sizes.keys() & within.keys() | {meaning.name, *others} & coordinates.keys():
-        raise StreamelmError(
-            f"The input and the result both have {min(twice)}; rename the input's."
-        )
+        raise _name_clash(min(twice))
     attributes = dict(meaning.columns.attributes) if meaning.columns else {}
     attributes.pop("name", None)
     coordinates = {name: dates.as_numbers(each) for name, each in coordinates.items()}

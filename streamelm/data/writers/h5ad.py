@@ -22,7 +22,7 @@ def scores_key(reducer: Reducer) -> str:
 
 
 def loadings(reducer: Reducer) -> dict[str, np.ndarray]:
-    """For `varm`, over the model's own genes."""
+    """The entries of `varm`, with one row for each of the model's genes."""
     if reducer.components is None:
         return {}
     key = f"{reducer.method}_components" if reducer.variances is None else "PCs"
@@ -30,14 +30,14 @@ def loadings(reducer: Reducer) -> dict[str, np.ndarray]:
 
 
 def facts(reducer: Reducer) -> dict[str, dict[str, Any]]:
-    """For `uns`."""
+    """The entries of `uns`."""
     found = {"variance": reducer.variances, "variance_ratio": reducer.shares}
     found = {key: value for key, value in found.items() if value is not None}
     return {reducer.method: {**found, "params": reducer.settings}}
 
 
 class RowSink(Sink):
-    """Into a flat array that one thread at a time may write."""
+    """Writes into a two-dimensional array, from one thread at a time."""
 
     is_ordered = True
 
@@ -54,7 +54,7 @@ def _gene_names(meaning: Meaning) -> list[str]:
 
 
 def _storable(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """AnnData has text for its index, and neither dates nor lists, which become text too."""
+    """The frame with its index, dates and lists as text, which is how AnnData can store them."""
     frame = frame.reset_index() if frame.index.nlevels > 1 else frame.copy()
     frame.index = frame.index.astype(str).astype(object)
     for name in frame:
@@ -74,7 +74,8 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
     import h5py
     import pandas as pd
 
-    obs, reducer = _storable(frame_of(meaning.data, meaning.keep)), meaning.reducer
+    obs = _storable(frame_of(meaning.data, meaning.keep))
+    reducer = meaning.reducer
     if taken := {"_index", *(() if result.layout.row_shape else [meaning.name])} & set(obs):
         raise StreamelmError(
             f"The output needs the name of the input's column {min(taken)}; leave it out with `--keep`."
@@ -92,11 +93,8 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
         for key, part in parts.items():
             anndata.io.write_elem(root, key, part)
         if result.layout.row_shape:
-            key = (
-                "X"
-                if meaning.columns
-                else f"obsm/{scores_key(reducer) if reducer else meaning.name}"
-            )
+            name = scores_key(reducer) if reducer else meaning.name
+            key = "X" if meaning.columns else f"obsm/{name}"
             array = root.create_dataset(key, shape, result.dtype)
             array.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
             root.attrs[MAIN_ARRAY] = key

@@ -22,24 +22,23 @@ class VariableSink(Sink):
 
 
 def _storable(values: np.ndarray) -> np.ndarray:
-    return values.astype(
-        {"U": object, "b": np.int8}.get(values.dtype.kind, values.dtype), copy=False
-    )
+    dtype = {"U": object, "b": np.int8}.get(values.dtype.kind, values.dtype)
+    return values.astype(dtype, copy=False)
 
 
 def _variable(root: Any, grid: Grid, name: str, dims: tuple[str, ...], dtype: np.dtype) -> Any:
-    """It names the further coordinates that lie along its axes."""
+    """Create a variable, which names the auxiliary coordinates that lie along its axes."""
     is_coordinate = name in grid.coordinates
     kind = {"U": str, "b": np.int8}.get(dtype.kind, dtype)
     fill = np.nan if dtype.kind == "f" and not is_coordinate else None
     variable = root.createVariable(name.replace("/", "_"), kind, dims, fill_value=fill)
-    further = [
+    auxiliary = [
         key.replace("/", "_")
         for key, each in grid.coordinates.items()
         if key not in dims and set(each.dims) <= set(dims) and " " not in key
     ]
-    if further and not is_coordinate:
-        variable.coordinates = " ".join(further)
+    if auxiliary and not is_coordinate:
+        variable.coordinates = " ".join(auxiliary)
     return variable
 
 

@@ -31,7 +31,7 @@ class NpySink(Sink):
 
 
 def _reserve(file: io.BufferedWriter, size: int) -> None:
-    """A full disk raises here, where a write to a mapped page would crash the process."""
+    """Allocate the file, so that a full disk raises here and does not crash a mapped write."""
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(file.fileno(), 0, size)
         return

@@ -19,12 +19,10 @@ UNFINISHED = "streamelm-unfinished"  # marks an object-store prefix whose chunks
 
 
 def _collide(output: Location, source: Location) -> bool:
-    """Also if the output would match a glob, and be read as data the next time."""
+    """Whether one lies in the other, or the output matches a glob and would be read as data."""
     is_as_deep = "**" in source.path or output.path.count("/") == source.path.count("/")
-    is_match = (
-        is_as_deep and glob.has_magic(source.path) and fnmatch.fnmatchcase(output.path, source.path)
-    )
-    return is_match or output.contains(source) or source.contains(output)
+    is_match = glob.has_magic(source.path) and fnmatch.fnmatchcase(output.path, source.path)
+    return (is_as_deep and is_match) or output.contains(source) or source.contains(output)
 
 
 class Output:
@@ -53,7 +51,7 @@ class Output:
         self._stamp = self._stamp_now()
 
     def _stamp_now(self) -> str:
-        """Of what is there; empty for nothing."""
+        """The stamp of the file or store that is at the path now; empty if there is none."""
         return stamp_of(self.location / "zarr.json") or stamp_of(self.location)
 
     def _check_replaceable(self) -> None:
@@ -79,6 +77,7 @@ class Output:
             raise StreamelmError(f"{self.name} exists; replace it with `--force`.")
 
     def _is_ours(self, names: set[str]) -> bool:
+        """Whether a folder with these entries is a zarr store that streamelm wrote or began."""
         others = {name for name in names if name != "c" and not name.startswith("c.")}
         if others == {UNFINISHED}:
             return True

@@ -34,7 +34,7 @@ def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> "dict[str,
 
 
 def _for_pandas(kept: "pa.Schema") -> dict[str, str]:
-    """What pandas noted of these columns, by which it restores their types and its index."""
+    """pandas' metadata for the kept columns, by which it restores their types and its index."""
     if not (noted := kept.pandas_metadata):
         return {}
     noted["columns"] = [each for each in noted["columns"] if each.get("field_name") in kept.names]

@@ -75,7 +75,7 @@ class Reducer:
     method: str
     settings: dict[str, Any]
     schema: Schema  # of its input
-    columns: np.ndarray  # of that, those that the components are for
+    columns: np.ndarray  # the positions in `schema` that the components cover
     components: "Matrix | None"
     variances: np.ndarray | None
     shares: np.ndarray | None

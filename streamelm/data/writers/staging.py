@@ -49,7 +49,7 @@ def _set_mode(path: Path, mode: int) -> None:
 
 
 def _take_permissions(stage: Path, target: Path, usual: int) -> None:
-    """Those of the output that is replaced, so that a private one stays private."""
+    """Give the stage the permissions of the output that it replaces, or else the `usual` ones."""
     if not target.exists():
         _set_mode(stage, usual)
         return
@@ -81,12 +81,13 @@ def _sync(path: Path) -> None:
 
 
 def _flush_to_disk(stage: Path) -> None:
-    """Before the rename, or a power cut could leave an empty output and no old one."""
+    """Must precede the rename, or a power cut could leave an empty output and no old one."""
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(_sync, [stage, *stage.rglob("*")]))
 
 
 def swap_in(stage: Path, target: Path, *, replaces: bool) -> None:
+    """Rename the stage to `target`. Unless it `replaces`, raise FileExistsError if one is there."""
     if not replaces:
         try:
             # Unlike a rename of a file, these fail if another run got there first.

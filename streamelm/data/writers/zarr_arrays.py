@@ -62,6 +62,7 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
 
 
 def _is_alive(lease: bytes) -> bool:
+    """Whether the run that holds a lease is still going."""
     with suppress(ValueError, KeyError):
         holder = json.loads(lease)
         if holder["host"] == socket.gethostname():
@@ -110,7 +111,7 @@ def _lease(output: Output) -> Iterator[Callable[[], bool]]:
 
 
 def _write_to_object_store(output: Output, result: Result) -> Iterator[Sink]:
-    """An object store cannot rename.
+    """Write the chunks in place, since an object store cannot rename.
 
     New chunks take the key separator that the old array does not use, so the one write of
     zarr.json switches from the whole old array to the whole new one.

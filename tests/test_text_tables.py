@@ -74,6 +74,7 @@ def test_other_headers_or_none(text):
         ("x\n1,5\n2,25\n", "decimal commas"),
         (CLEAN + "1,2\n", "2 cells, not 3"),
         (CLEAN + "1,2,<5\n", "'<5' at row 3, column c"),
+        ("a,b\n<5,<5\n6,7\n8,9\n", "'<5' at row 0, column a"),
         ("a,b\n1,5%\n2,6%\n", "'5%' at row 0, column b"),
         (GERMAN + "1;2;3\n" * 400_000 + "1.5;2;3\n", "'1.5' at row 400003"),
         ("a,b\nx,y\n", "no column of numbers"),

@@ -17,7 +17,7 @@ from streamelm.data.alignment import WidthError
 from streamelm.data.dataset import Dataset
 from streamelm.data.locations import Location, PathLike
 from streamelm.data.opening import is_path, join_inputs, open_like
-from streamelm.data.readers.objects import library_of
+from streamelm.data.readers.libraries import library_of
 from streamelm.data.schema import Schema
 from streamelm.data.writers.outputs import Output
 from streamelm.engine.engine import Engine

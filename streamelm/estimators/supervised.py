@@ -13,7 +13,7 @@ from streamelm.data.grid import is_masked
 from streamelm.data.labels import values_of
 from streamelm.data.locations import PathLike
 from streamelm.data.opening import is_path
-from streamelm.data.readers.objects import library_of
+from streamelm.data.readers.libraries import library_of
 from streamelm.estimators.base import Additive, Data, Estimator, HasEncoder
 from streamelm.estimators.transformers import Projection, Reducer
 from streamelm.jobs.apply import Form

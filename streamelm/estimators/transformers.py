@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from streamelm.data.locations import PathLike
-from streamelm.data.readers.objects import library_of
+from streamelm.data.readers.libraries import library_of
 from streamelm.data.writers.grids import grid_of
 from streamelm.engine.engine import Engine
 from streamelm.estimators import labelled

@@ -68,7 +68,7 @@ def test_projection_without_rounding(make, tolerance, dtype):
 def test_gram_of_bytes(make, tolerance, dtype):
     for rows, width, _ in SIZES[:-1]:
         (x, frame, values), backend = framed(rows, width, dtype), make()
-        products = backend.products(width)
+        products = backend.gram(width, x.dtype)
         products.add(backend.block(x, frame))
         products.finish()
         assert relative_error(np.triu(products.gram), np.triu(values.T @ values)) < tolerance

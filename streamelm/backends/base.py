@@ -76,6 +76,9 @@ class Products:
     Only the upper triangle of the Gram matrix has meaning.
     """
 
+    # For each column on the left and on the right, the squared errors of its rounding to 8 bits.
+    rounding: tuple[np.ndarray, np.ndarray] | None = None
+
     def __init__(self, left_width: int, right_width: int, xp: ModuleType = np) -> None:
         self.gram = xp.zeros((left_width, left_width))
         self.cross = xp.zeros((left_width, right_width))
@@ -109,11 +112,12 @@ class SubsetProducts:
         self._upper = tuple(xp.asarray(index) for index in np.triu_indices(size))
         self.packed = xp.zeros((count, size * (size + 1) // 2))
         # One product of all columns is faster than gathering them, while it is small.
-        is_narrow = width <= 2048 and width**2 <= 16 * count * size**2
-        self._whole = backend.products(width) if is_narrow else None
+        self._is_narrow = width <= 2048 and width**2 <= 16 * count * size**2
+        self._whole: Products | None = None
 
     def add(self, block: Block) -> None:
-        if self._whole:
+        if self._is_narrow:
+            self._whole = self._whole or block.backend.gram(block.raw.shape[1], block.raw.dtype)
             self._whole.add(block)
             return
         by_column = block.values.T.copy()
@@ -157,6 +161,10 @@ class Backend:
     def block(self, raw: DeviceArray, standardizer: Standardizer) -> Block:
         return Block(raw, standardizer, self)
 
+    def tanh_block(self, z: DeviceArray, standardizer: Standardizer) -> Block:
+        """The block of tanh(z), which may overwrite z."""
+        return self.block(np.tanh(z, out=z), standardizer)
+
     def projection(self, affine: Affine, *, may_round: bool = False) -> Projection:
         """Applies `affine`. With `may_round`, rows may first be rounded to 16 bits."""
         is_huge = np.prod(affine.weights.shape) > 4 * STRIP_CELLS  # or else BLAS beats SciPy
@@ -190,6 +198,10 @@ class Backend:
         self, left_width: int, right_width: int = 0, *, may_round: bool = True
     ) -> Products:
         return Products(left_width, right_width, self.xp)
+
+    def gram(self, width: int, dtype: np.dtype) -> Products:
+        """For XᵀX alone, of rows that are stored in this dtype."""
+        return self.products(width)
 
     def subset_products(self, subsets: np.ndarray, width: int) -> "SubsetProducts":
         return SubsetProducts(subsets, width, self)

@@ -7,12 +7,14 @@ import numpy as np
 from streamelm.backends.base import Backend
 from streamelm.backends.standardizer import Standardizer
 
+IN_BYTES = "bytes"
+
 
 @dataclass(frozen=True, kw_only=True)
 class BackendChoice:
     """What was asked for. Each worker makes of it what suits its own processor."""
 
-    precision: str = "auto"
+    precision: str = "auto"  # or IN_BYTES, which is auto with products in 8 bits
     threads: int = 1
     in_numpy: bool = False  # for work that is done sooner than numba could load
     is_sparse: bool = False
@@ -34,8 +36,9 @@ class BackendChoice:
             from streamelm.backends.sparse import SparseBackend
 
             return SparseBackend(dtype, self.threads)
-        if self.precision == "auto" and (tile_name := winning_tile()):
-            return IntegerBackend(tile_name, self.threads, self.block_rows)
+        if self.precision in ("auto", IN_BYTES) and (tile_name := winning_tile()):
+            in_bytes = self.precision == IN_BYTES
+            return IntegerBackend(tile_name, self.threads, self.block_rows, in_bytes=in_bytes)
         return CompiledBackend(dtype, self.threads)
 
     def load_kernels(self) -> None:
@@ -51,6 +54,13 @@ def winning_tile() -> str | None:
     best = next(iter(host_tiles()), None)
     # With AVX-512 but no VNNI, BLAS has vectors twice as wide as the AVX2 tile's.
     return None if best == "avx2" and "avx512f" in cpu_features() else best
+
+
+def multiplies_bytes() -> bool:
+    """Whether products in 8 bits are faster on this processor than those in 16."""
+    from streamelm.backends.kernels.tiles import TILES
+
+    return (name := winning_tile()) is not None and TILES[name].multiplies_bytes
 
 
 def precision_for(dtype: np.dtype, asked: str) -> str:

@@ -9,23 +9,26 @@ from streamelm.backends.kernels import packing
 from streamelm.backends.standardizer import Standardizer
 
 
+def contiguous(raw: np.ndarray) -> np.ndarray:
+    """The rows as the kernels take them: contiguous, perhaps with padding on the right."""
+    if raw.dtype == np.float16:  # NumPy's own conversion is several times slower
+        bits = raw.view(np.uint16).ravel()
+        raw = np.empty(raw.shape, np.float32)
+        packing.widen_halves(bits, raw.ravel())
+    rows, width = raw.shape
+    row_stride, stride = raw.strides
+    if stride != raw.itemsize or row_stride < stride * width or row_stride % stride:
+        raw = np.ascontiguousarray(raw)
+        row_stride, stride = raw.itemsize * width, raw.itemsize
+    # Always read-only, because numba would compile a second kernel for writeable rows.
+    shape, strides = (rows, row_stride // stride), (row_stride, stride)
+    return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False)
+
+
 class CompiledBlock(Block):
     @cached_property
     def contiguous(self) -> np.ndarray:
-        """The rows as the kernels take them: contiguous, perhaps with padding on the right."""
-        raw = self.raw
-        if raw.dtype == np.float16:  # NumPy's own conversion is several times slower
-            bits = raw.view(np.uint16).ravel()
-            raw = np.empty(raw.shape, np.float32)
-            packing.widen_halves(bits, raw.ravel())
-        rows, width = raw.shape
-        row_stride, stride = raw.strides
-        if stride != raw.itemsize or row_stride < stride * width or row_stride % stride:
-            raw = np.ascontiguousarray(raw)
-            row_stride, stride = raw.itemsize * width, raw.itemsize
-        # Always read-only, because numba would compile a second kernel for writeable rows.
-        shape, strides = (rows, row_stride // stride), (row_stride, stride)
-        return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False)
+        return contiguous(self.raw)
 
     @cached_property
     def values(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A sample that stands for the whole, also where the rows are sorted or periodic."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -82,6 +82,14 @@ def stack_batches(batches: list[Batch]) -> Batch:
     else:
         values = stack_rows([batch.values for batch in batches])
     return Batch(rows, values, np.concatenate(labels) if labels else None)
+
+
+def in_blocks(samples: Iterable[Batch], block_rows: int) -> Iterator[Batch]:
+    for sample in samples:
+        for start in range(0, len(sample.rows), block_rows):
+            own = slice(start, start + block_rows)
+            labels = None if sample.labels is None else sample.labels[own]
+            yield Batch(sample.rows[own], sample.values[own], labels)
 
 
 def thinned(sample: Batch) -> Batch:

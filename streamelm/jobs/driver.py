@@ -1,17 +1,20 @@
 """The one driver: it samples, runs a method's pass, checks the pass against the sample, and repeats."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamelm.backends.choice import IN_BYTES, BackendChoice, multiplies_bytes
 from streamelm.backends.standardizer import Standardizer
 from streamelm.data.dataset import Dataset
 from streamelm.data.grid import GridSource
 from streamelm.data.inputs import Input
 from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine, no_rows_left
-from streamelm.engine.plan import Cost
-from streamelm.engine.sampling import thinned
+from streamelm.engine.plan import Cost, block_rows_for
+from streamelm.engine.sampling import in_blocks, thinned
 from streamelm.engine.sums import S
 from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError
@@ -26,8 +29,21 @@ from streamelm.model.state import FitContext, FitState
 from streamelm.settings import RunSettings
 from streamelm.stats.diagnostics import drift
 from streamelm.stats.moments import Moments
+from streamelm.stats.products import CrossProducts, Statistics
+from streamelm.stats.rounding import forecast
 
 NOTABLE_FRACTION = 0.25  # of the variance, in one row
+TRIAL_MARGIN = 0.95  # of the error that is allowed, so that the pass seldom fails its check
+# Below these, 8 bits are too coarse for most data, or save less time than their trial takes.
+ROWS_PER_NODE, LONG_FLOPS = 50, 3e10
+TRIAL_ROWS_PER_NODE = 3
+
+
+def _rounding_excess(sums: Statistics, all_rows: int) -> float:
+    """The error of β that 8 bits would cause in so many rows, over that which is allowed."""
+    if not (sums.rounding and isinstance(sums.products, CrossProducts)):
+        return math.inf
+    return forecast(sums.products, sums.rounding, sums.columns.n_rows, all_rows).excess
 
 
 def weightless_columns(context: FitContext) -> np.ndarray:
@@ -106,40 +122,77 @@ class Driver:
         cost, seed = method.cost(self.data), method.settings.random_state
         return self.engine.sample(self.data, cost, seed, method.sample_spread)
 
-    def _first_look(
-        self, method: Method, other: FitState | None
-    ) -> tuple[FitContext, Sample, bool]:
-        """The context, a part of the sample, and whether that already calls for double precision."""
+    def _suits_bytes(
+        self, method: Method, context: FitContext, step: SumStep[Statistics], sample: Batch
+    ) -> bool:
+        """Whether 8 bits are fine enough for the hidden layer, as a trial on the sample predicts.
+
+        The workers, the chunks and the budget have no say in it.
+        """
+        data, cost, run = self.data, method.cost(self.data), self.engine.settings
+        nodes = len(context.encoder.bias) if context.encoder else 0
+        is_long = (
+            data.n_rows >= ROWS_PER_NODE * nodes and data.n_rows * cost.flops_per_row >= LONG_FLOPS
+        )
+        is_free = (run.precision, run.device) == ("auto", "cpu") and not data.format.is_sparse
+        if not (nodes and is_long and is_free and multiplies_bytes()):
+            return False
+        n_samples = math.ceil(TRIAL_ROWS_PER_NODE * nodes / len(sample.rows))
+        seed = method.settings.random_state
+        more = (self.engine.sample(data, cost, seed + i) for i in range(1, n_samples))
+        choice = BackendChoice(precision=IN_BYTES, threads=self.cores)
+        with np.errstate(over="ignore", invalid="ignore"):
+            trial = step(
+                in_blocks(itertools.chain([sample], more), block_rows_for(data, cost)),
+                choice.make(),
+            )
+        return trial is not None and _rounding_excess(trial, data.n_rows) <= TRIAL_MARGIN
+
+    def _origin(
+        self, context: FitContext, moments: Moments, other: FitState | None
+    ) -> Standardizer:
+        """Rows are added up about their own centre, in the units of any earlier ones."""
+        if other is None:
+            return moments.standardizer(context.scale)
+        return Standardizer.around(moments.mean, other.sums.columns.standardizer.unit)
+
+    def _first_look(self, method: Method, other: FitState | None) -> tuple[FitContext, Sample, str]:
+        """The context, a part of the sample, and the precision that the sample calls for."""
         batch = self.sample(method)
         sample = Sample(batch, Moments.of(batch.values))
         if other:
             context, unit = other.context, other.sums.columns.standardizer.unit
         else:
-            context = method.prepare(
-                method.scale_for(sample.moments, is_grid=self.is_grid), sample, self
-            )
+            scale = method.scale_for(sample.moments, is_grid=self.is_grid)
+            context = method.prepare(scale, sample, self)
             unit = context.sample.standardizer(context.scale).unit
-        is_inherited = other is not None and other.is_double and self.precision == "auto"
-        is_double = (
-            self.precision == "double" or is_inherited or method.needs_double(sample, unit, None)
+        thin, precision = sample._replace(batch=thinned(batch)), self.precision
+        is_inherited = other is not None and other.is_double and precision == "auto"
+        if precision == "double" or is_inherited or method.needs_double(sample, unit, None):
+            return context, thin, "double"
+        origin = self._origin(context, sample.moments, other)
+        step = method.step(context, origin, thin.batch, self.data)
+        return (
+            context,
+            thin,
+            IN_BYTES if self._suits_bytes(method, context, step, batch) else precision,
         )
-        return context, Sample(thinned(batch), sample.moments), is_double
 
     def _pass(
         self,
         method: Method,
         context: FitContext,
-        origin: Standardizer,
-        sample: Batch,
-        is_double: bool,
+        sample: Sample,
+        other: FitState | None,
+        precision: str,
     ) -> FitState:
-        data = self.data
+        data, origin = self.data, self._origin(context, sample.moments, other)
         found = self.engine.run_pass(
-            method.step(context, origin, sample, data),
+            method.step(context, origin, sample.batch, data),
             data,
             method.cost(data),
             label=f"Fitting {method.name}",
-            precision="double" if is_double else None,
+            precision=precision,
             is_hashed=True,
         )
         if found.sums is None or found.hashes is None:
@@ -154,43 +207,34 @@ class Driver:
             sums=found.sums,
             holdings=holdings_of(data, found.hashes),
             classes=classes_of(data).names if method.has(Trait.CLASSES) else None,
-            is_double=is_double,
         )
 
     def _checked_pass(self, method: Method, other: FitState | None) -> FitState:
-        """The rows are added up about their own centre, in a new context or in that of `other`."""
-
-        def origin(context: FitContext, moments: Moments) -> Standardizer:
-            if other is None:
-                return moments.standardizer(context.scale)
-            return Standardizer.around(moments.mean, other.sums.columns.standardizer.unit)
-
-        context, sample, is_double = self._first_look(method, other)
-        state = self._pass(
-            method, context, origin(context, sample.moments), sample.batch, is_double
-        )
+        """In a new context, or in that of `other`."""
+        context, sample, precision = self._first_look(method, other)
+        state = self._pass(method, context, sample, other, precision)
         exact = Sample(sample.batch, state.moments)
         change, context = (self._extended if other else self._revised)(method, context, exact)
         reasons = [change] if change else []
-        if not is_double and method.needs_double(
-            exact, origin(context, exact.moments).unit, state.replace(context=context)
-        ):
+        unit = self._origin(context, exact.moments, other).unit
+        is_double = precision == "double"
+        if not is_double and method.needs_double(exact, unit, state.replace(context=context)):
             is_double = True
             if not self.engine.is_in_float64(self.data, method.cost(self.data)):
                 reasons.append("the data needs double precision")
+        if not reasons and state.sums.rounding and _rounding_excess(state.sums, state.n_rows) > 1:
+            reasons.append("8 bits were too coarse for these rows")
+        note = None
         if reasons:
             del state
             state = self._pass(
-                method, context, origin(context, exact.moments), sample.batch, is_double
+                method, context, exact, other, "double" if is_double else self.precision
             )
-            state = state.with_notes(
-                self._farthest_row(state), f"A second pass was made: {', and '.join(reasons)}."
-            )
-        else:
-            state = state.replace(context=context, is_double=is_double).with_notes(
-                self._farthest_row(state)
-            )
-        return method.finish(state, self)
+            note = f"A second pass was made: {', and '.join(reasons)}."
+        state = state.replace(
+            context=context, is_double=is_double, sums=replace(state.sums, rounding=None)
+        )
+        return method.finish(state.with_notes(self._farthest_row(state), note), self)
 
     def _farthest_row(self, state: FitState) -> str | None:
         columns = state.sums.columns

@@ -35,7 +35,7 @@ from streamelm.model.layers import HiddenLayer, Layer
 from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import ACTIVATIONS, OPTIONS, Option
 from streamelm.stats.moments import ColumnSums, Moments
-from streamelm.stats.products import CrossProducts, Statistics
+from streamelm.stats.products import CrossProducts, Rounding, Statistics
 
 # Eigenvalues of HᵀH below this fraction of its centred trace are rounding, and are cut off.
 CUTOFF, CUTOFF_IN_DOUBLE = 3e-7, 1e-13
@@ -81,10 +81,8 @@ class AutoencoderStep:
             columns = add(columns, ColumnSums.of(x, batch.rows))
         if columns is None:
             return None
-        return Statistics(
-            columns,
-            CrossProducts.of(products, backend, self.hidden.origin, columns.n_rows, columns),
-        )
+        sums = CrossProducts.of(products, backend, self.hidden.origin, columns.n_rows, columns)
+        return Statistics(columns, sums, Rounding.of(products))
 
 
 class CentredSums(NamedTuple):

@@ -19,7 +19,7 @@ from streamelm.methods.classes import Classes
 from streamelm.model.layers import HiddenLayer
 from streamelm.model.state import FitState
 from streamelm.stats.moments import ColumnSums
-from streamelm.stats.products import CrossProducts, HiddenRows, Statistics
+from streamelm.stats.products import CrossProducts, HiddenRows, Rounding, Statistics
 
 STRIP_NODES = 2048  # of H, that are centred at once
 
@@ -97,7 +97,7 @@ class NetworkStep:
                 left_sum=sums.cross.sum(1),
                 right_sum=squares.copy(),
             )
-        return Statistics(columns, sums)
+        return Statistics(columns, sums, Rounding.of(products))
 
 
 def target_moments(sums: CrossProducts | HiddenRows) -> tuple[np.ndarray, np.ndarray]:

@@ -47,13 +47,13 @@ class GramStep:
     standardizer: Standardizer
 
     def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
-        products = backend.products(len(self.standardizer.shift))
-        columns = None
+        products, columns = None, None
         for batch in batches:
             x = backend.block(batch.values, self.standardizer)
+            products = products or backend.gram(len(self.standardizer.shift), batch.values.dtype)
             products.add(x)
             columns = add(columns, ColumnSums.of(x, batch.rows))
-        if columns is None:
+        if products is None or columns is None:
             return None
         return Statistics(
             columns, CrossProducts.of(products, backend, self.standardizer, columns.n_rows)

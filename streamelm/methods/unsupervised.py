@@ -26,7 +26,7 @@ from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import ACTIVATIONS, OPTIONS, Option
 from streamelm.settings import ReducerSettings
 from streamelm.stats.moments import ColumnSums
-from streamelm.stats.products import CrossProducts, Statistics
+from streamelm.stats.products import CrossProducts, Rounding, Statistics
 
 NODES = 2000
 FEWEST_NODES = 200  # where the rows are fewer still
@@ -80,7 +80,7 @@ class LaplacianStep:
             right_sum=degrees,
             right_squares=squares,
         )
-        return Statistics(columns, sums)
+        return Statistics(columns, sums, Rounding.of(products))
 
 
 def laplacian_sums(products: CrossProducts) -> tuple[np.ndarray, np.ndarray]:

@@ -27,10 +27,14 @@ def _step(z: DeviceArray) -> DeviceArray:
     return z
 
 
+def _tanh(z: DeviceArray) -> DeviceArray:
+    return np.tanh(z, out=z)
+
+
 ACTIVATIONS = {
-    "sigmoid": Activation(lambda z: np.tanh(z, out=z), slope=0.5, gain=0.5, offset=0.5),
+    "sigmoid": Activation(_tanh, slope=0.5, gain=0.5, offset=0.5),
     "linear": Activation(lambda z: z),
-    "tanh": Activation(lambda z: np.tanh(z, out=z)),
+    "tanh": Activation(_tanh),
     "relu": Activation(lambda z: np.maximum(z, 0, out=z)),
     "hardlim": Activation(_step),
     "sine": Activation(lambda z: np.sin(z, out=z)),
@@ -134,5 +138,8 @@ class HiddenLayer:
         )
 
     def bind(self, backend: Backend, *, may_round: bool = True) -> Callable[[Block], Block]:
+        if ACTIVATIONS[self.stage.activation].core is _tanh:  # a kernel may apply it as it rounds
+            project = backend.projection(self.stage.affine, may_round=may_round)
+            return lambda block: backend.tanh_block(project(block), self.core)
         encode = self.stage.bind(backend, may_round=may_round)
         return lambda block: backend.block(encode(block), self.core)

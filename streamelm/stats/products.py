@@ -275,8 +275,21 @@ class ClassScatter(Sums, kind="class scatter"):
 
 
 @dataclass(eq=False)
+class Rounding(Sums, kind="rounding"):
+    """For each column on the left and on the right, the squared errors of its rounding to 8 bits."""
+
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def of(cls, products: Products) -> Self | None:
+        return cls(*products.rounding) if products.rounding else None
+
+
+@dataclass(eq=False)
 class Statistics(Sums, kind="statistics"):
     """The sufficient statistics of a fit: those of the columns, and the method's own."""
 
     columns: ColumnSums
     products: Sums | None = None
+    rounding: Rounding | None = None  # only until the pass is checked

@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import threading
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -13,10 +15,18 @@ from numba.core import caching, codegen, config
 from numba.core.runtime import rtsys
 
 
+@cache
 def cpu_features() -> set[str]:
     """The instruction sets that numba compiles for, which its variables can restrict."""
     flags = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     return {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+
+
+@cache
+def _sources() -> bytes:
+    """A digest of all kernels' files. numba itself notices a change only in a kernel's own."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
 
 
 class _QuickCache(caching.FunctionCache):
@@ -35,7 +45,6 @@ class Kernel:
     """A serial function that numba compiles, without the GIL, for each kind of arguments.
 
     Its floating-point arguments are finite: the engine has checked every block.
-    numba notices changes to the kernel's own file only, so what a kernel calls lives beside it.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -59,7 +68,7 @@ class Kernel:
         # different variants at once can swap them. A name for each variant rules that out.
         source = self._function
         constants = [cell.cell_contents for cell in source.__closure__ or ()]
-        variant = repr((signature, constants, sorted(cpu_features()))).encode()
+        variant = repr((signature, constants, sorted(cpu_features()), _sources())).encode()
         function = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
         function.__qualname__ = f"{source.__name__}_{hashlib.sha256(variant).hexdigest()[:12]}"
         kernel = numba.njit(nogil=True, error_model="numpy", fastmath=True)(function)

@@ -1,14 +1,16 @@
-"""Kernels that measure a block and round it to int16.
+"""Kernels that measure a block and round it to int16 or to bytes.
 
 Each reads the rows as stored and standardises on the way, as (value - shift) × factor in the dtype
 of `shift`, so no standardised copy of the block is made. Columns past `shift` are padding.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from streamelm.backends.kernels.jit import Kernel
 
@@ -133,28 +135,107 @@ def round_columns(
                 totals[k] += low + high
         else:
             words[:] = 0
-        for panel in range(panels):
-            source, target = words[panel * lanes :], out[panel, pair]
-            for k in range(lanes):
-                target[k] = source[k]
+        _spread_words(words, out, pair)
+
+
+@Kernel
+def extremes(raw: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Widen each column's extremes."""
+    use_widest_vectors()
+    last = len(raw) - 1
+    for i in range(0, len(raw), 4):
+        a, b, c, d = raw[i], raw[min(i + 1, last)], raw[min(i + 2, last)], raw[min(i + 3, last)]
+        for k in range(len(low)):
+            low[k] = min(low[k], a[k], b[k], c[k], d[k])
+            high[k] = max(high[k], a[k], b[k], c[k], d[k])
+
+
+@register_jitable(inline="always")
+def _tanh(z: np.float32) -> np.float32:
+    """Nine terms of Lambert's continued fraction: within 3e-7 below 4, and 7e-6 anywhere."""
+    x = min(max(z, np.float32(-6.3)), np.float32(6.3))
+    s = x * x
+    above = ((s + np.float32(990)) * s + np.float32(135135)) * s + np.float32(4729725)
+    below = ((np.float32(45) * s + np.float32(13860)) * s + np.float32(945945)) * s
+    below += np.float32(16216200)
+    return x * (above * s + np.float32(34459425)) / (below * s + np.float32(34459425))
+
+
+@register_jitable(inline="always")
+def _spread_words(words: np.ndarray, out: np.ndarray, depth: int) -> None:
+    """One word for each column goes to its panel."""
+    lanes = out.shape[2]
+    for panel in range(len(out)):
+        source, target = words[panel * lanes :], out[panel, depth]
+        for k in range(lanes):
+            target[k] = source[k]
+
+
+@cache
+def byte_rounder(applies_tanh: bool) -> Callable[..., None]:
+    def round_to_bytes(
+        raw: np.ndarray,
+        low: np.ndarray,
+        factor: np.ndarray,
+        out: np.ndarray,
+        totals: np.ndarray,
+        errors: np.ndarray,
+    ) -> None:
+        """Round (value − low) × factor − 128 into panels whose words hold four rows.
+
+        `totals` gets each column's sum of those bytes, and `errors` the sum of what the rounding
+        took off and the sum of its squares.
+        """
+        use_widest_vectors()
+        words, lost, squares = np.zeros(out.shape[0] * out.shape[2], np.int32), errors[0], errors[1]
+        for quad in range(out.shape[1]):
+            words[:] = 0
+            for place in range(min(4, len(raw) - 4 * quad)):
+                row, shift = raw[4 * quad + place], np.int32(8 * place)
+                for k in range(len(low)):
+                    value = _like(row[k], low)
+                    if applies_tanh:
+                        value = _tanh(value)
+                    level = np.float32((value - low[k]) * factor[k])
+                    nearest = np.rint(min(max(level, np.float32(0)), np.float32(255)))
+                    byte = np.int32(np.int32(nearest) - 128)
+                    words[k] |= np.int32(np.int32(byte & 0xFF) << shift)
+                    totals[k] += byte
+                    lost[k] += level - nearest
+                    squares[k] += (level - nearest) * (level - nearest)
+            _spread_words(words, out, quad)
+
+    return Kernel(round_to_bytes)
 
 
 @Kernel
 def pack_bytes(raw: np.ndarray, width: int, flip: int, out: np.ndarray) -> None:
     """Into panels whose words hold a column's bytes from four rows, each XORed with `flip`."""
     use_widest_vectors()
-    panels, depth, lanes = out.shape
-    words = np.zeros(panels * lanes, np.uint32)
-    for quad in range(depth):
-        words[:] = 0
-        for place in range(min(4, len(raw) - 4 * quad)):
-            row, shift, mask = raw[4 * quad + place], np.uint32(8 * place), np.uint8(flip)
-            for k in range(width):
-                words[k] |= np.uint32(np.uint32(row[k] ^ mask) << shift)
-        for panel in range(panels):
-            source, target = words[panel * lanes :], out[panel, quad]
-            for k in range(lanes):
-                target[k] = source[k]
+    words, last = np.zeros(out.shape[0] * out.shape[2], np.int32), len(raw) - 1
+    for quad in range(out.shape[1]):
+        i = min(4 * quad, last)
+        a, b, c, d = raw[i], raw[min(i + 1, last)], raw[min(i + 2, last)], raw[min(i + 3, last)]
+        present = (1 << 8 * min(4, max(0, len(raw) - 4 * quad))) - 1  # the padding stays 0
+        flips, mask = np.int32(flip * 0x01010101), np.int32(present)
+        for k in range(width):
+            word = np.int32(a[k]) | np.int32(b[k]) << 8 | np.int32(c[k]) << 16
+            words[k] = np.int32(np.int32(word | np.int32(d[k]) << 24) ^ flips) & mask
+        _spread_words(words, out, quad)
+
+
+@Kernel
+def narrow_panels(panels: np.ndarray, flips: int, out: np.ndarray) -> None:
+    """The same words, XORed with `flips`, in panels of fewer lanes."""
+    use_widest_vectors()
+    lanes, mask = out.shape[2], np.int32(flips)
+    per_panel = panels.shape[2] // lanes
+    for narrow in range(len(out)):
+        source, target = panels[narrow // per_panel], out[narrow]
+        first = np.uint64(narrow % per_panel * lanes)
+        for depth in range(out.shape[1]):
+            for k in range(np.uint64(lanes)):
+                target[depth, k] = source[depth, first + k] ^ mask
 
 
 @Kernel

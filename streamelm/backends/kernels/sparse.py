@@ -10,10 +10,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from streamelm.backends.kernels.emitting import I32, Emitter
 from streamelm.backends.kernels.jit import Kernel, cpu_features
 from streamelm.backends.kernels.packing import use_widest_vectors
 
-I32 = ir.IntType(32)
 VECTOR = 16  # lanes
 AHEAD = 12  # non-zeros
 MOST_LANES = 128 if "avx512f" in cpu_features() else 112  # that the registers can add up
@@ -44,7 +44,7 @@ def _add_weighted_rows(
             context.make_array(signature.args[i])(context, builder, args[i]) for i in range(2, 6)
         )
         start, stop, first = cgutils.unpack_tuple(builder, args[1])
-        row_length = builder.extract_value(dense_array.shape, 1)
+        emit, row_length = Emitter(builder, VECTOR), builder.extract_value(dense_array.shape, 1)
 
         def vectors_at(array: Any, kind: Any, offset: Any) -> list[Any]:
             vector = ir.VectorType(context.get_data_type(kind.dtype), VECTOR)
@@ -57,16 +57,12 @@ def _add_weighted_rows(
             address = builder.gep(
                 dense_array.data, [builder.add(builder.mul(row, row_length), first)]
             )
-            kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-            prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
             for offset in {0, lanes.literal_value // 2, lanes.literal_value - 1}:
-                builder.call(
-                    prefetch, [builder.gep(address, [I32(offset)]), I32(0), I32(3), I32(1)]
-                )
+                emit.prefetch(builder.gep(address, [I32(offset)]), level=1)
 
         real = ir.VectorType(context.get_data_type(data.dtype), VECTOR)
         targets = vectors_at(out_array, out, first)
-        totals = [cgutils.alloca_once_value(builder, ir.Constant(real, None)) for _ in targets]
+        totals = [emit.zeros(real.element) for _ in targets]
         with cgutils.for_range(builder, stop, start=start) as loop:
             row = builder.sext(
                 builder.load(builder.gep(index_array.data, [loop.index])), first.type
@@ -74,10 +70,7 @@ def _add_weighted_rows(
             weight = builder.load(builder.gep(data_array.data, [loop.index]))
             if dense.dtype == types.int8:  # a row of weights may lie anywhere in memory
                 prefetch_row(builder.add(loop.index, loop.index.type(AHEAD)))
-            weights = builder.insert_element(ir.Constant(real, None), weight, I32(0))
-            weights = builder.shuffle_vector(
-                weights, weights, ir.Constant(ir.VectorType(I32, VECTOR), None)
-            )
+            weights = emit.splat(weight)
             sources = vectors_at(
                 dense_array, dense, builder.add(builder.mul(row, row_length), first)
             )

@@ -17,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from streamelm.backends.kernels.emitting import I8, I32, I64, Emitter
 from streamelm.backends.kernels.jit import Kernel, cpu_features
 
 PANEL = 48  # lanes in a right panel: a multiple of every tile's height and width
@@ -26,19 +27,31 @@ SHORT_DEPTH = 64  # words that int16 can add up: each puts at most 2 × 255 into
 BAND = 5 * PANEL  # left lanes that stay in the L2 cache while the right panels go by
 LINE = 64  # bytes in a cache line
 
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-
 
 class Tile(NamedTuple):
-    """The part of the result that one instruction set can hold in registers."""
+    """The part of the result that an instruction set can hold in registers, and what it can do."""
 
     height: int
     vectors: int
     lanes: int
-    has_vnni: bool
+    fused: str | None = None  # if one instruction multiplies and adds: the prefix that encodes it
+    gathers_with: str | None = None  # the further instruction set that `gathering` needs
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        """Any two of them. If not, those on the right must be −1, 0 or 1."""
+        return self.fused is not None
+
+    @property
+    def gathers(self) -> bool:
+        return self.gathers_with in cpu_features()
 
 
-TILES = {"avx512vnni": Tile(8, 3, 16, True), "avx2": Tile(6, 2, 8, False)}
+TILES = {
+    "avx512vnni": Tile(8, 3, 16, fused="", gathers_with="avx512vbmi"),
+    "avxvnni": Tile(6, 2, 8, fused="{vex} "),
+    "avx2": Tile(6, 2, 8),
+}
 
 
 @cache
@@ -47,69 +60,25 @@ def host_tiles() -> list[str]:
     return [name for name in TILES if name in cpu_features()]
 
 
-def _add_dot(builder: Any, tile: Tile, as_bytes: bool, total: Any, left: Any, right: Any) -> Any:
-    """total + the dot product within each word.
-
-    Assembly, because LLVM's x86 intrinsics change signature between its versions.
-    """
-    vector = total.type
-    if tile.has_vnni:
-        code = f"{'vpdpbusd' if as_bytes else 'vpdpwssd'} $2, $1, $0"
-        kind = ir.FunctionType(vector, [vector] * 3)
-        return builder.asm(kind, code, "=v,v,v,0", [left, right, total], side_effect=False)
+def _add_dot(emit: Emitter, tile: Tile, as_bytes: bool, total: Any, left: Any, right: Any) -> Any:
+    """total + the dot product within each word."""
+    if tile.fused is not None:
+        dot = "vpdpbusd" if as_bytes else "vpdpwssd"
+        return emit.instruction(tile.fused + dot, left, right, total)
     multiply, add = ("vpmaddubsw", "vpaddw") if as_bytes else ("vpmaddwd", "vpaddd")
-    kind = ir.FunctionType(vector, [vector] * 2)
-    pairs = builder.asm(kind, f"{multiply} $2, $1, $0", "=x,x,x", [left, right], side_effect=False)
-    return builder.asm(kind, f"{add} $2, $1, $0", "=x,x,0", [pairs, total], side_effect=False)
-
-
-class _Emitter:
-    """Vector loads and stores at byte offsets."""
-
-    def __init__(self, builder: Any, lanes: int) -> None:
-        self.builder, self.lanes = builder, lanes
-
-    def at(self, address: Any, *steps: tuple[Any, Any]) -> Any:
-        """address + the sum of count × stride over the steps."""
-        for step in steps:
-            count, stride = (I64(n) if isinstance(n, int) else n for n in step)
-            address = self.builder.gep(address, [self.builder.mul(count, stride)])
-        return address
-
-    def pointer(self, address: Any, element: Any) -> Any:
-        return self.builder.bitcast(address, ir.VectorType(element, self.lanes).as_pointer())
-
-    def load(self, address: Any, element: Any) -> Any:
-        return self.builder.load(self.pointer(address, element), align=4)
-
-    def broadcast(self, address: Any, element: Any) -> Any:
-        value = self.builder.load(self.builder.bitcast(address, element.as_pointer()), align=1)
-        vector = ir.Constant(ir.VectorType(element, self.lanes), None)
-        vector = self.builder.insert_element(vector, value, I32(0))
-        return self.builder.shuffle_vector(
-            vector, vector, ir.Constant(ir.VectorType(I32, self.lanes), None)
-        )
-
-    def prefetch(self, address: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
-        self.builder.call(function, [address, I32(0), I32(2), I32(1)])  # data, to read, into L2
+    return emit.instruction(add, emit.instruction(multiply, left, right), total)
 
 
 def _emit_tile(builder: Any, tile: Tile, as_bytes: bool, real: Any, args: list[Any]) -> None:
-    emit = _Emitter(builder, tile.lanes)
+    emit = Emitter(builder, tile.lanes)
     left, right, upcoming, left_scale, right_scale, out = (
         builder.inttoptr(address, I8.as_pointer()) for address in args[:6]
     )
     depth, left_depth_stride, left_lane_stride, out_stride = args[6:]
     real_size = 8 if isinstance(real, ir.DoubleType) else 4
-    zero = ir.Constant(ir.VectorType(I32, tile.lanes), None)
 
     def zeros() -> list[list[Any]]:
-        return [
-            [cgutils.alloca_once_value(builder, zero) for _ in range(tile.vectors)]
-            for _ in range(tile.height)
-        ]
+        return [[emit.zeros() for _ in range(tile.vectors)] for _ in range(tile.height)]
 
     def add_words(totals: list[list[Any]], first: Any, last: Any) -> None:
         """`first` and `last` count stretches of UNROLL words."""
@@ -129,11 +98,11 @@ def _emit_tile(builder: Any, tile: Tile, as_bytes: bool, real: Any, args: list[A
                     word = emit.at(left, (k, left_depth_stride), (m, left_lane_stride))
                     lefts = emit.broadcast(word, I32)
                     for total, words in zip(row_totals, rights, strict=True):
-                        added = _add_dot(builder, tile, as_bytes, builder.load(total), lefts, words)
+                        added = _add_dot(emit, tile, as_bytes, builder.load(total), lefts, words)
                         builder.store(added, total)
 
     totals, stretches = zeros(), builder.udiv(depth, I64(UNROLL))
-    if tile.has_vnni or not as_bytes:
+    if tile.multiplies_bytes or not as_bytes:
         add_words(totals, I64(0), stretches)
     else:
         step = I64(SHORT_DEPTH // UNROLL)
@@ -141,11 +110,9 @@ def _emit_tile(builder: Any, tile: Tile, as_bytes: bool, real: Any, args: list[A
             halves, last = zeros(), builder.add(first, step)
             is_inside = builder.icmp_signed("<", last, stretches)
             add_words(halves, first, builder.select(is_inside, last, stretches))
-            ones = ir.Constant(zero.type, 0x1_0001)  # a dot product with these adds the halves
+            ones = emit.splat(I32(0x1_0001))  # a dot product with these adds the halves
             for total, pair in zip(chain(*totals), chain(*halves), strict=True):
-                added = _add_dot(
-                    builder, tile, False, builder.load(total), builder.load(pair), ones
-                )
+                added = _add_dot(emit, tile, False, builder.load(total), builder.load(pair), ones)
                 builder.store(added, total)
     for m, row_totals in enumerate(totals):
         row_scale = emit.broadcast(emit.at(left_scale, (m, real_size)), real)
@@ -176,7 +143,7 @@ def _add_tile(_: Any, name: Any, vectors: Any, as_bytes: Any, out: Any, places: 
 def multiplier(name: str, as_bytes: bool) -> Callable[..., None]:
     """The product for one tile shape and one kind of word."""
     binding.initialize_native_asmparser()
-    height, vectors, lanes, _ = TILES[name]
+    height, vectors, lanes = TILES[name][:3]
     width = vectors * lanes
 
     def multiply(

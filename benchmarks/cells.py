@@ -25,7 +25,7 @@ WORDS = Data(12_000, 130_000, "float32", density=0.0012)
 GROUPS = {
     "headline": [
         _selm(LARGE, 1000, "numpy_loop", "hpelm_single", "dask_array"),
-        _selm(FLOATS, 1000),
+        _selm(Data(729_000, 2048, "float32"), 1000),
         _selm(Data(24_300, 18_432), 1000),
         _selm(Data(500_000, 800, "float32"), 100),
     ],
@@ -33,13 +33,16 @@ GROUPS = {
         _selm(Data(500_000, 20_000, "float32", density=0.03), 100, "scipy_sparse"),
         Cell("fit", MIDDLE, "elm", 500, ("numpy_loop",)),
         Cell("fit", LARGE, "pca", 100, ("gram_pca",)),
-        Cell("fit", FLOATS, "pca", 100, ("gram_pca", "sklearn_pca")),
+        Cell(
+            "fit", FLOATS, "pca", 100, ("gram_pca", "sklearn_pca", "incremental_pca", "dask_ml_pca")
+        ),
         Cell("fit", WORDS, "pca", 100, ("sklearn_pca",)),
         Cell("fit", MIDDLE, "rp", 200, ("read_only",)),
         Cell("transform", MIDDLE, "rp", 200, ("sklearn_projection",), ("--density", "sqrt")),
         Cell("fit", Data(20_000, 784), "nmf", 50, ("sklearn_nmf",)),
         Cell("fit", Data(20_000, 784), "tae", 40, ("sklearn_autoencoder",), ("--max-passes", 30)),
         Cell("fit", WORDS, "srp", 1000, ("scipy_srp",)),
+        Cell("fit", SMALL, "us-elm", 10, ("read_only",)),
         Cell("fit", SMALL, "ssrp", 16, ("read_only",)),
         Cell("fit", SMALL, "elm-classifier", 4000, ("hpelm_single",), ("--C", 1)),
         Cell("fit", SMALL, "elm-regressor", 1000, ("read_only",)),

@@ -103,9 +103,19 @@ def _sigmoid_of_double(z: np.ndarray) -> np.ndarray:
 
 
 def _solve(sums: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """By Cholesky, as ours. For few nodes NumPy's LU is done before SciPy could be imported."""
     gram, cross = (np.sum(terms, axis=0, dtype="f8") for terms in zip(*sums, strict=True))
-    gram[np.diag_indices_from(gram)] += 1e-7 * gram.diagonal().mean()
-    return np.linalg.inv(gram) @ cross
+    diagonal, ridge = gram.diagonal().copy(), 1e-7 * gram.diagonal().mean()
+    while True:
+        np.fill_diagonal(gram, diagonal + ridge)
+        if len(gram) <= 1000:
+            return np.linalg.solve(gram, cross)
+        from scipy.linalg import cho_factor, cho_solve
+
+        try:
+            return cho_solve(cho_factor(gram.T, check_finite=False), cross, check_finite=False)
+        except np.linalg.LinAlgError:  # float32 sums need not be positive definite
+            ridge *= 1000
 
 
 def numpy_loop(job: Job) -> np.ndarray:
@@ -200,6 +210,25 @@ def sklearn_pca(job: Job) -> np.ndarray:
     return PCA(job.count, copy=False).fit(job.whole().astype("f4", copy=False)).components_
 
 
+def incremental_pca(job: Job) -> np.ndarray:
+    from sklearn.decomposition import IncrementalPCA
+
+    data, model = job.open(), IncrementalPCA(job.count, copy=False)
+    for batch in _batches_of(data):
+        if len(x := data[batch].astype("f4", copy=False)) >= job.count:
+            model.partial_fit(x)
+    return model.components_
+
+
+def dask_ml_pca(job: Job) -> np.ndarray:
+    """With two power iterations, the fewest that give our accuracy."""
+    import dask.array
+    from dask_ml.decomposition import PCA
+
+    x = dask.array.from_zarr(job.open()).astype("f4")
+    return PCA(job.count, svd_solver="randomized", iterated_power=2).fit(x).components_
+
+
 def sklearn_nmf(job: Job) -> np.ndarray:
     from sklearn.decomposition import NMF
 
@@ -261,15 +290,21 @@ def scipy_srp(job: Job) -> np.ndarray:
     return weights
 
 
-def _write_mapped(job: Job, function: Callable[[np.ndarray], np.ndarray]) -> None:
-    """A threaded loop that writes with zarr's defaults."""
+def _write_mapped(job: Job, function: Callable[[np.ndarray], np.ndarray], level: int = -5) -> None:
+    """A threaded loop that writes at the zstd level that ours has. It does not wait for the disk."""
     import zarr
+    from zarr.codecs import ZstdCodec
 
     data = job.open()
     batches, example = _batches_of(data), function(np.zeros((1, data.shape[1]), data.dtype))
     shape, chunks = ((rows, *example.shape[1:]) for rows in (data.shape[0], batches[0].stop))
     out = zarr.create_array(
-        job.out, shape=shape, chunks=chunks, dtype=example.dtype, overwrite=True
+        job.out,
+        shape=shape,
+        chunks=chunks,
+        dtype=example.dtype,
+        compressors=ZstdCodec(level=level),
+        overwrite=True,
     )
 
     def lane(batches: Iterable[slice]) -> None:
@@ -315,7 +350,7 @@ def numpy_predict(job: Job) -> None:
 
 
 def zarr_copy(job: Job) -> None:
-    _write_mapped(job, lambda rows: rows)
+    _write_mapped(job, lambda rows: rows, level=1)
 
 
 def _slabs(job: Job) -> Iterator[Any]:

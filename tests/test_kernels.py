@@ -6,7 +6,7 @@ import pytest
 from streamelm.backends.base import Backend
 from streamelm.backends.compiled import CompiledBackend
 from streamelm.backends.integer import IntegerBackend
-from streamelm.backends.kernels.tiles import host_tiles
+from streamelm.backends.kernels.tiles import TILES, host_tiles
 from streamelm.backends.standardizer import Affine, Standardizer
 from streamelm.matrices import is_finite
 from support import relative_error, table
@@ -91,6 +91,76 @@ def test_products(make, tolerance, dtype):
         assert relative_error(np.triu(products.gram), np.triu(left.T @ left)) < tolerance
         assert relative_error(products.cross, left.T @ right) < tolerance
         assert relative_error(products.left_sum, left.sum(0)) < 3 * tolerance
+
+
+byte_tiles = pytest.mark.parametrize(
+    "name", [name for name in host_tiles() if TILES[name].multiplies_bytes]
+)
+
+
+@byte_tiles
+@dtypes
+@pytest.mark.parametrize("threads", [1, 3])
+def test_products_in_8_bits(name, dtype, threads):
+    """Against the same rounding in float64: 256 levels for each column of each block."""
+
+    def rounded(values):
+        step = np.ptp(values, axis=0) / 255
+        levels = np.rint((values - values.min(0)) / np.where(step > 0, step, 1))
+        return (levels - levels.mean(0)) * step + values.mean(0)
+
+    for rows, width, nodes in [*SIZES, (4100, 50, 49)]:
+        (z, h_frame, _), (x, x_frame, right) = (
+            framed(rows, nodes, "f4", 1),
+            framed(rows, width, dtype),
+        )
+        left = (np.tanh(z.astype(float)) - h_frame.shift) / h_frame.unit
+        backend = IntegerBackend(name, threads, in_bytes=True)
+        products, parts = backend.products(nodes, width), [slice(None), slice(rows // 2, None)] * 5
+        for part in parts:
+            products.add(
+                backend.tanh_block(z[part].copy(), h_frame), backend.block(x[part], x_frame)
+            )
+        products.finish()
+        h = np.vstack([rounded(left[part]) for part in parts])
+        t = np.vstack([right[part] if x.itemsize == 1 else rounded(right[part]) for part in parts])
+        left, right = (np.vstack([values[part] for part in parts]) for values in (left, right))
+        errors = np.sum((h - left) ** 2, 0), np.sum((t - right) ** 2, 0)
+        assert relative_error(np.triu(products.gram), np.triu(h.T @ h - np.diag(errors[0]))) < 5e-5
+        assert relative_error(products.cross, h.T @ t) < 1e-4
+        assert relative_error(products.left_sum, left.sum(0)) < 1e-6
+        for got, wanted in zip(products.rounding, errors, strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=0.01, atol=1e-9)
+
+
+@byte_tiles
+def test_the_kernels_tanh_is_numpys(name):
+    z = np.float32(np.r_[np.linspace(-9, 9, 3001), 1e-20, -1e30, 1e30])[None]
+    backend = IntegerBackend(name, in_bytes=True)
+    products = backend.products(z.size)
+    products.add(backend.tanh_block(z.copy(), Standardizer.identity(z.size)))
+    products.finish()
+    errors = np.abs(products.left_sum - np.tanh(z[0].astype(float)))
+    assert errors.max() < 1e-5
+    assert errors[np.abs(z[0]) < 4].max() < 5e-7
+
+
+@pytest.mark.parametrize("name", host_tiles())
+@pytest.mark.parametrize("dtype", ["u1", "i1", "f4"])
+@pytest.mark.parametrize("density", [0.002, 1 / 3, 0.49])
+def test_sparse_ternary_weights(name, dtype, density):
+    """Which a processor with VBMI gathers, in strips of columns."""
+    rng, backend = np.random.default_rng(0), IntegerBackend(name, 2)
+    for rows, width, nodes in [(5, 3, 9), (13, 64, 16), (50, 1025, 33), (25, 4099, 100)]:
+        x, frame, values = framed(rows, width, dtype)
+        weights = rng.choice(
+            np.int8([-1, 0, 1]), (width, nodes), p=[density / 2, 1 - density, density / 2]
+        )
+        weights[:, 0] = -1  # one node that has every column holds its group back
+        affine = Affine(weights, 0.3, rng.normal(size=nodes))
+        got = backend.projection(affine, may_round=True)(backend.block(x, frame))
+        wanted = 0.3 * values @ weights + affine.bias
+        assert relative_error(got, wanted) < (1e-5 if x.itemsize == 1 else 3e-4)
 
 
 @variants

@@ -18,7 +18,7 @@ from zarr.codecs import (
 from zarr.storage import LocalStore, WrapperStore
 
 from streamelm import SELMAE, StreamelmError, open_data
-from support import refusal, run, store, table
+from support import refusal, rows_of, run, store, table
 
 LAYOUTS = {
     "rows": {"chunks": (100, 64)},
@@ -120,3 +120,16 @@ def test_rows_appended_after_consolidation_count(version):
     zarr.consolidate_metadata("g.zarr")
     array.append(table(50))
     assert run("fit", "g.zarr", "--L", 5)["rows"] == 150
+
+
+@pytest.mark.parametrize("codec", [zarr.codecs.ZstdCodec(), zarr.codecs.BloscCodec()])
+def test_large_chunks_reuse_memory_only_when_it_is_free(codec):
+    x = table(12_000, 100)
+    source = open_data(store("x.zarr", x, (3000, 100), compressors=codec)).source
+    kept = [source.read(start, start + 3000)[5:9, ::2] for start in range(0, 12_000, 3000)]
+    np.testing.assert_array_equal(kept, x.reshape(4, 3000, 100)[:, 5:9, ::2])
+    del kept
+    store("short.zarr", x[:2900], (2900, 100), compressors=codec)
+    Path("short.zarr/c/0/0").replace("x.zarr/c/1/0")  # its end must not be an earlier chunk's
+    with pytest.raises(StreamelmError, match="c/1/0"):
+        rows_of("x.zarr")

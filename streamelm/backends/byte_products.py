@@ -1,19 +1,18 @@
 """Block products in 8 bits: exact for bytes, and for other rows with a record of their rounding."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamelm.backends.base import Backend, Block
 from streamelm.backends.compiled import CompiledBlock, contiguous
-from streamelm.backends.kernels import packing
+from streamelm.backends.kernels import bytes as kernels
+from streamelm.backends.kernels.bytes import ERRORS, OFFSET, STEP, TOTAL
 from streamelm.backends.standardizer import Standardizer
-from streamelm.backends.tiled import Multiplier, TiledProducts, padded, panels_shape
+from streamelm.backends.tiled import Multiplier, TiledProducts, panels_shape
 
-SIGN_BITS = -0x7F7F7F80  # 0x80 in every byte of a word
-WAITING_BLOCKS = 128  # whose offsets are added to the sums at once
-STRIP_ROWS = 128  # of the sums, which bounds the temporaries
+STRIP_ROWS = 256  # of the sums, which bounds the temporaries
 
 
 class TanhBlock(CompiledBlock):
@@ -30,16 +29,6 @@ class TanhBlock(CompiledBlock):
         return np.tanh(z, out=z)
 
 
-class _Bytes(NamedTuple):
-    """A standardised block, as `step` × the signed bytes in `panels` + `offset`."""
-
-    panels: np.ndarray
-    step: np.ndarray
-    offset: np.ndarray
-    total: np.ndarray  # of each column
-    errors: np.ndarray | float  # each column's sum of squared errors
-
-
 class ByteProducts(TiledProducts):
     """Each column of a block gets 256 levels between its own extremes, and keeps its exact mean.
 
@@ -50,76 +39,68 @@ class ByteProducts(TiledProducts):
     def __init__(self, left_width: int, right_width: int, multiply: Multiplier) -> None:
         super().__init__(left_width, right_width, multiply)
         self._errors = np.zeros(left_width), np.zeros(right_width)
-        self._outer_left: list[np.ndarray] = []
-        self._outer_gram: list[np.ndarray] = []
-        self._outer_cross: list[np.ndarray] = []
+        waiting = min(max(8, left_width // 32), 64)  # blocks, whose terms are small beside the sums
+        self._left_terms, self._right_terms = (
+            np.zeros((waiting, 4, width)) for width in self._padded_cross.shape
+        )
+        self._waiting_rows: list[int] = []
 
-    def _exact(self, name: str, block: Any) -> _Bytes:
-        (rows, width), (shift, factor) = block.raw.shape, block.standardizer.double
-        flip = 0 if block.raw.dtype == np.int8 else 128
+    def _packed(self, name: str, block: Any, terms: np.ndarray) -> np.ndarray:
+        """The block's panels. `terms` gets what they stand for."""
+        z, scaling = getattr(block, "pending", None), block.standardizer.double
+        rows, width = (block.raw if z is None else z).shape
         panels = self._buffers.get(name, panels_shape(rows, width, 4), np.int32)
-        packing.pack_bytes(block.contiguous.view(np.uint8), width, flip, panels)
-        return _Bytes(panels, factor, (flip - shift) * factor, block.moments.total, 0.0)
-
-    def _rounded(self, name: str, block: Any) -> _Bytes:
-        z, (shift, unit) = getattr(block, "pending", None), block.standardizer.double
-        width = len(shift)
         if z is not None:
-            raw, low, high = contiguous(z), z[0].copy(), z[0].copy()
-            packing.extremes(raw, low, high)
-            low, high = np.tanh(low), np.tanh(high)
+            low, high = self._buffers.get("extremes", (2, width), np.float32)
+            kernels.byte_rounder(True)(contiguous(z), low, high, *scaling, panels, terms)
         elif block.raw.dtype.itemsize == 1:
-            return self._exact(name, block)
+            raw, flip = block.contiguous.view(np.uint8), 0 if block.raw.dtype == np.int8 else 128
+            kernels.pack_bytes(raw, *scaling, block.moments.total, flip, panels, terms)
         else:
-            raw, real = block.contiguous, block.standardizer.narrowest(block.raw.dtype)[0].dtype
+            real = block.standardizer.narrowest(block.raw.dtype)[0].dtype
             low, high = block.moments.low.astype(real), block.moments.high.astype(real)
-        factor = 255 / np.maximum(high - low, 256 * np.finfo(low.dtype).tiny)
-        factor[high == low] = 0  # the rounded tanh of a constant need not be NumPy's
-        panels = self._buffers.get(name, panels_shape(len(raw), width, 4), np.int32)
-        totals, errors = np.zeros(width, np.int32), np.zeros((2, width), np.float32)
-        packing.byte_rounder(z is not None)(raw, low, factor, panels, totals, errors)
-        step = np.divide(unit, factor, out=np.zeros(width), where=factor > 0)
-        lost = errors[0] / len(raw)
-        offset = (low - shift) * unit + step * (128 + lost.astype(float))
-        squares = (errors[1] - errors[0] * lost) * step**2
-        return _Bytes(panels, step, offset, step * totals + len(raw) * offset, squares)
+            kernels.byte_rounder(False)(block.contiguous, low, high, *scaling, panels, terms)
+        if name == "left":
+            self._waiting_rows.append(rows)
+        return panels
 
     def add(self, left: Block, right: Block | None = None) -> None:
-        own = self._rounded("left", left)
-        pending = getattr(left, "pending", None)
-        rows = len(left.raw if pending is None else pending)
-        self.left_sum += own.total
-        self._errors[0][:] += own.errors
+        own, other = (
+            terms[len(self._waiting_rows)] for terms in (self._left_terms, self._right_terms)
+        )
+        panels = self._packed("left", left, own)
         # The left operand must be unsigned. Its rows of padding meet zeros on the right.
-        narrow = self._as_left(own.panels, SIGN_BITS), padded(own.step)
-        offset = own.offset - 128 * own.step
-        self._outer_left += [own.total - rows * offset, offset]
-        self._outer_gram += [own.offset, own.total]
+        narrow = self._as_left(panels, kernels.SIGN_BITS), own[STEP]
         out = self._padded_gram, self.gram.shape
-        self._multiply(*narrow, own.panels, narrow[1], *out, as_bytes=True, upper=True)
+        self._multiply(*narrow, panels, own[STEP], *out, as_bytes=True, upper=True)
         if right is not None:
-            other = self._rounded("right", right)
-            self._errors[1][:] += other.errors
-            self._outer_cross += [other.offset, other.total]
-            out = self._padded_cross, self.cross.shape
-            self._multiply(*narrow, other.panels, padded(other.step), *out, as_bytes=True)
-        if len(self._outer_left) >= 2 * WAITING_BLOCKS:
+            panels, out = (
+                self._packed("right", right, other),
+                (self._padded_cross, self.cross.shape),
+            )
+            self._multiply(*narrow, panels, other[STEP], *out, as_bytes=True)
+        if len(self._waiting_rows) == len(self._left_terms):
             self._add_offsets()
 
     def _add_offsets(self) -> None:
-        waiting = self._outer_left, self._outer_gram, self._outer_cross
-        left, for_gram, for_cross = map(np.array, waiting)
-        for start in range(0, len(self.gram) if len(left) else 0, STRIP_ROWS):
-            own = slice(start, start + STRIP_ROWS)
-            self.gram[own, start:] += left[:, own].T @ for_gram[:, start:]
-            if len(for_cross):
-                self.cross[own] += left[:, own].T @ for_cross
-        for terms in waiting:
-            terms.clear()
+        rows, (left_width, right_width) = np.array(self._waiting_rows), self.cross.shape
+        own = self._left_terms[: len(rows), :, :left_width].swapaxes(0, 1)
+        other = self._right_terms[: len(rows), :, :right_width].swapaxes(0, 1)
+        offsets = own[OFFSET] - 128 * own[STEP]  # of the unsigned bytes
+        left = np.vstack([own[TOTAL] - rows[:, None] * offsets, offsets]).T
+        for_gram, for_cross = (np.vstack([side[OFFSET], side[TOTAL]]) for side in (own, other))
+        for start in range(0, left_width, STRIP_ROWS):
+            strip = slice(start, start + STRIP_ROWS)
+            self.gram[strip, start:] += left[strip] @ for_gram[:, start:]
+            self.cross[strip] += left[strip] @ for_cross
+        self.left_sum += own[TOTAL].sum(0)
+        for errors, side in zip(self._errors, (own, other), strict=True):
+            errors += side[ERRORS].sum(0)
+        self._waiting_rows.clear()
 
     def finish(self) -> None:
         """The rounding has added its own squares to the diagonal, which would not average out."""
-        self._add_offsets()
         if self.rounding is None:
+            self._add_offsets()
             self.gram[np.diag_indices(len(self.gram))] -= self._errors[0]
             self.rounding = self._errors

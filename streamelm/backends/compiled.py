@@ -15,12 +15,16 @@ def contiguous(raw: np.ndarray) -> np.ndarray:
         bits = raw.view(np.uint16).ravel()
         raw = np.empty(raw.shape, np.float32)
         packing.widen_halves(bits, raw.ravel())
+    # Always read-only, because numba would compile a second kernel for writeable rows.
+    if raw.flags.c_contiguous:
+        raw = raw.view()
+        raw.flags.writeable = False
+        return raw
     rows, width = raw.shape
     row_stride, stride = raw.strides
     if stride != raw.itemsize or row_stride < stride * width or row_stride % stride:
         raw = np.ascontiguousarray(raw)
         row_stride, stride = raw.itemsize * width, raw.itemsize
-    # Always read-only, because numba would compile a second kernel for writeable rows.
     shape, strides = (rows, row_stride // stride), (row_stride, stride)
     return np.lib.stride_tricks.as_strided(raw, shape, strides, writeable=False)
 

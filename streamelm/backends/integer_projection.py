@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamelm.backends.base import Block
-from streamelm.backends.buffers import Buffers, aligned_zeros
+from streamelm.backends.buffers import aligned_zeros
 from streamelm.backends.kernels import gathering, packing
 from streamelm.backends.standardizer import Affine
 from streamelm.backends.threads import in_threads
@@ -40,7 +40,12 @@ class _DenseWeights:
         packing.interleave(np.ascontiguousarray(weights), panels)
         self._panels = panels.view(np.int32)[..., 0]
 
-    def add_to(self, z: np.ndarray, words: np.ndarray, steps: np.ndarray) -> None:
+    def apply(
+        self, words: np.ndarray, steps: np.ndarray, before: np.ndarray, z: np.ndarray
+    ) -> None:
+        """z = before + the products."""
+        if before is not z:
+            z[:] = before
         left = words.reshape(-1, self.height, words.shape[1]).transpose(0, 2, 1)
         operands = left, steps, self._panels, self._gains, z, (len(z), self._width)
         self._multiply(*operands, as_bytes=self._as_bytes)
@@ -68,11 +73,15 @@ class _GatheredWeights:
         schedule = self._firsts, self._offsets, self._tables
         gathering.schedule(np.ascontiguousarray(weights), size, *schedule)
 
-    def add_to(self, z: np.ndarray, words: np.ndarray, steps: np.ndarray) -> None:
+    def apply(
+        self, words: np.ndarray, steps: np.ndarray, before: np.ndarray, z: np.ndarray
+    ) -> None:
+        """z = before + the products."""
+
         def add(share: tuple[int, int]) -> None:
-            for firsts in self._firsts:
+            for strip, firsts in enumerate(self._firsts):
                 schedule = firsts, self._offsets, self._tables
-                self._kernel(words, steps, *schedule, self._gains, z, share)
+                self._kernel(words, steps, *schedule, self._gains, z if strip else before, z, share)
 
         in_threads(add, self._threads)
 
@@ -83,7 +92,7 @@ class IntegerProjection:
     def __init__(
         self, affine: Affine, block: Block, multiply: Multiplier, *, as_bytes: bool
     ) -> None:
-        self._as_bytes, self._buffers = as_bytes, Buffers()
+        self._as_bytes, self._result = as_bytes, np.empty((0, 0))
         weights, gain, bias = np.asarray(affine.weights), affine.gain, affine.bias
         self._flip = 128 if block.raw.dtype == np.int8 else 0
         if as_bytes:  # the standardizer folds into the gain and the bias
@@ -108,19 +117,24 @@ class IntegerProjection:
         # Whole cache lines, and one more, which a window may reach into.
         self._row_words = round_up(size * len(weights), 64) // 4 + 16
 
-    def __call__(self, block: Any) -> np.ndarray:
-        rows, width = block.raw.shape
+    def _make_buffers(self, rows: int) -> None:
+        """They serve until a block has another count of rows."""
         padded_rows, real = round_up(rows, self._pieces[0].height), self._bias.dtype
-        words = self._buffers.get("words", (padded_rows, self._row_words), np.int32)
-        steps = np.ones(padded_rows, real)
+        self._words = aligned_zeros((padded_rows, self._row_words), np.int32)
+        self._steps = np.ones(padded_rows, real)
+        self._z = aligned_zeros((padded_rows, len(self._bias)), real)
+        self._biases = np.broadcast_to(self._bias, self._z.shape)
+        self._result = self._z[:rows, : self._width]
+
+    def __call__(self, block: Any) -> np.ndarray:
+        if len(block.raw) != len(self._result):
+            self._make_buffers(len(block.raw))
         if self._as_bytes:
-            target = words.view(np.uint8)[:rows, :width]
-            np.bitwise_xor(block.raw.view(np.uint8), np.uint8(self._flip), out=target)
+            raw = block.contiguous.view(np.uint8)
+            packing.copy_bytes(raw, block.raw.shape[1], self._flip, self._words.view(np.uint8))
         else:
             terms = block.standardizer.narrowest(block.raw.dtype)
-            packing.round_rows(block.contiguous, *terms, words.view(np.int16), steps)
-        z = self._buffers.get("z", (padded_rows, len(self._bias)), real)
-        z[:] = self._bias
-        for piece in self._pieces:
-            piece.add_to(z, words, steps)
-        return z[:rows, : self._width].astype(np.float32, copy=False)
+            packing.round_rows(block.contiguous, *terms, self._words.view(np.int16), self._steps)
+        for i, piece in enumerate(self._pieces):
+            piece.apply(self._words, self._steps, self._z if i else self._biases, self._z)
+        return self._result.astype(np.float32, copy=False)

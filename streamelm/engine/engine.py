@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamelm.backends import cuda
-from streamelm.backends.choice import BackendChoice
+from streamelm.backends.choice import IN_BYTES, BackendChoice
 from streamelm.backends.threads import blas_threads
 from streamelm.data.dataset import Dataset
 from streamelm.data.locations import is_url
@@ -26,8 +26,10 @@ from streamelm.engine.plan import (
     Cost,
     OverBudgetError,
     Plan,
+    byte_block_scale,
     is_small,
     make_plan,
+    may_use_bytes,
     over_budget,
 )
 from streamelm.engine.progress import progress_bar
@@ -116,8 +118,13 @@ class Engine:
     def plan(
         self, data: Dataset, cost: Cost, *, sink: Sink | None = None, precision: str | None = None
     ) -> Plan:
-        """Reads nothing, and refuses a job that cannot fit."""
+        """Reads nothing, and refuses a job that cannot fit.
+
+        Until the `precision` is decided, that includes the longer blocks of 8-bit products.
+        """
         workers, capacity = self._workers_for(data, sink)
+        if precision == IN_BYTES or (precision is None and self.may_use_bytes(data, cost)):
+            capacity = replace(capacity, block_scale=byte_block_scale(data, cost))
         if self.settings.device == "cuda" and cost.needs_kernels:
             if data.format.is_sparse:
                 raise UsageError(
@@ -149,12 +156,16 @@ class Engine:
             block_rows=plan.block_rows,
         )
 
+    @property
+    def _chooses_precision(self) -> bool:
+        return self.settings.precision == "auto" and self.settings.device == "cpu"
+
     def is_in_float64(self, data: Dataset, cost: Cost) -> bool:
         """Whether a pass is so small that it takes double precision unasked."""
-        return is_small(data, cost) and (self.settings.precision, self.settings.device) == (
-            "auto",
-            "cpu",
-        )
+        return self._chooses_precision and is_small(data, cost)
+
+    def may_use_bytes(self, data: Dataset, cost: Cost) -> bool:
+        return self._chooses_precision and may_use_bytes(data, cost)
 
     def report(self, text: str) -> None:
         """A line of progress from an iterative method."""

@@ -7,10 +7,11 @@ Only some rows are hashed so. A quick checksum of all rows' bits, and of their l
 
 import math
 import zlib
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from streamelm.data.dataset import Dataset
 from streamelm.data.inputs import Labels
 from streamelm.data.steps import Batch, scrambled
 from streamelm.engine.sums import Sums
-from streamelm.matrices import Matrix
+from streamelm.matrices import Matrix, stack_rows
 
 # The first rows are hashed, and then one in so many, which costs under 1% of the cheapest pass.
 FIRST_ROWS, STRIDE = 64, 61
+WINDOW_ROWS, WINDOW_CELLS = 1 << 16, 1 << 25  # of the rows that are worked on at once
 
 
 @lru_cache(maxsize=2)
@@ -38,7 +40,7 @@ def _folded_bits(values: np.ndarray) -> np.ndarray:
 def hash_rows(values: Matrix) -> np.ndarray:
     weights = _column_weights(values.shape[1])
     if isinstance(values, np.ndarray):
-        return scrambled(_folded_bits(values) @ weights)
+        return scrambled(np.einsum("ij,j->i", _folded_bits(values), weights))
     terms = _folded_bits(values.data) * weights[values.indices]
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
     return scrambled(np.diff(running[values.indptr]))
@@ -88,38 +90,77 @@ class RowHashes(Sums, kind="row hashes"):
         return np.column_stack([join.reduceat(lines[:, i], starts) for i, join in enumerate(joins)])
 
 
+class _Taken(NamedTuple):
+    bit_sums: np.ndarray
+    label_hashes: np.ndarray | None
+    chosen_rows: Matrix
+
+
 class RowHasher:
-    """Sees one task's blocks as they are read, before any step."""
+    """Sees one task's blocks as they are read, before any step.
+
+    It only takes from each what it needs, and works on many at once, since every call of NumPy
+    holds the GIL for a while.
+    """
 
     def __init__(self, data: Dataset) -> None:
-        self._data = data
-        self._found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._checksums = np.zeros((len(data.inputs), 2), np.uint64)
-        self._hash_labels = _label_hashes(data.labels)
+        self._data, self._hash_labels = data, _label_hashes(data.labels)
+        self._total = RowHashes(
+            np.empty((0, 6), np.uint64), np.zeros((len(data.inputs), 2), np.uint64)
+        )
+        self._waiting: list[_Taken] = []
+        self._window = range(0)
+
+    def _open_window(self, rows: range) -> None:
+        """For each of these rows its input and its number in that, and the rows to be hashed."""
+        starts, numbers = self._data.starts, np.arange(rows.start, rows.stop)
+        self._inputs = np.searchsorted(starts, numbers, "right") - 1
+        self._own = numbers - starts[self._inputs]
+        for number in range(self._inputs[0], self._inputs[-1] + 1):
+            if (selection := self._data.inputs[number].selection) is not None:
+                part = slice(*np.searchsorted(self._inputs, [number, number + 1]))
+                self._own[part] = selection.at(self._own[part])
+        self._chosen = np.flatnonzero((self._own % STRIDE == 0) | (self._own < FIRST_ROWS))
+        self._chosen_list, self._window = self._chosen.tolist(), rows
 
     def __call__(self, batch: Batch) -> Batch:
-        starts, row = self._data.starts, batch.rows[0]
-        sums = np.zeros((len(batch.rows), 2), np.uint64)
-        sums[:, 0] = scrambled(_bit_sums(batch.values).astype(np.uint64))
-        if batch.labels is not None:
-            sums[:, 1] = self._hash_labels(batch.labels)
-        while row <= batch.rows[-1]:
-            number = int(np.searchsorted(starts, row, "right")) - 1
-            stop = min(batch.rows[-1] + 1, int(starts[number + 1]))
-            own = np.arange(row - starts[number], stop - starts[number])
-            if (selection := self._data.inputs[number].selection) is not None:
-                own = selection.at(own)
-            chosen = np.flatnonzero((own % STRIDE == 0) | (own < FIRST_ROWS))
-            hashes = hash_rows(batch.values[chosen + (row - batch.rows[0])])
-            self._found.append((np.full(len(chosen), number), own[chosen], hashes))
-            weights = scrambled(own.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
-            self._checksums[number] += weights @ sums[row - batch.rows[0] :][: len(own)]
-            row = stop
+        start, count = int(batch.rows[0]), len(batch.rows)
+        if start + count > self._window.stop:
+            self._add_waiting()
+            length = max(count, min(WINDOW_ROWS, WINDOW_CELLS // self._data.source.format.cells))
+            self._open_window(range(start, min(start + length, self._data.n_rows)))
+        first = start - self._window.start
+        low, high = (bisect_left(self._chosen_list, edge) for edge in (first, first + count))
+        chosen = batch.values[self._chosen[low:high] - first]
+        labels = None if batch.labels is None else self._hash_labels(batch.labels)
+        self._waiting.append(_Taken(_bit_sums(batch.values), labels, chosen))
         return batch
 
+    def _add_waiting(self) -> None:
+        if not self._waiting:
+            return
+        bits, labels, rows = zip(*self._waiting, strict=True)
+        self._waiting.clear()
+        sums = np.zeros((sum(map(len, bits)), 2), np.uint64)
+        sums[:, 0] = scrambled(np.concatenate(bits).astype(np.uint64))
+        if self._data.labels:
+            sums[:, 1] = np.concatenate(labels)
+        inputs, own = self._inputs[: len(sums)], self._own[: len(sums)]
+        sums *= (scrambled(own.astype(np.uint64) + np.uint64(1)) | np.uint64(1))[:, None]
+        checksums, firsts = (
+            np.zeros_like(self._total.checksums),
+            np.flatnonzero(np.diff(inputs, prepend=-1)),
+        )
+        checksums[inputs[firsts]] = np.add.reduceat(sums, firsts)
+        hashes = hash_rows(stack_rows(rows))
+        chosen = self._chosen[: len(hashes)]
+        self._total = self._total.add(
+            RowHashes(hashes_of(inputs[chosen], own[chosen], hashes), checksums)
+        )
+
     def sums(self) -> RowHashes:
-        table = hashes_of(*map(np.concatenate, zip(*self._found, strict=True)))
-        return RowHashes(table, self._checksums)
+        self._add_waiting()
+        return self._total
 
 
 def hashes_of(inputs: np.ndarray, rows: np.ndarray, hashes: np.ndarray) -> np.ndarray:

@@ -10,13 +10,16 @@ from streamelm.engine.reading import most_values
 from streamelm.engine.sampling import sample_bytes
 from streamelm.errors import StreamelmError
 
-BLOCK_ROWS = 1024  # the most that the integer kernels add up in one go
+BLOCK_ROWS = 1024  # the most that the 16-bit kernels add up in one go
 NARROW_BLOCK_CELLS = 1 << 19
 BLOCK_CELLS = 1 << 25  # wider rows come in smaller blocks
 SLAB_BYTES, REMOTE_SLAB_BYTES = 4 << 20, 16 << 20  # read at once, where chunks are smaller
 RETURNED_BYTES = 16 << 20  # of mapped rows, that a task hands back to be written
 BASE_BYTES = 330 << 20  # Python with numba, zarr and SciPy loaded, and a compilation under way
 SMALL_FLOPS = 1e9  # about 20 ms in NumPy
+# Below these, 8 bits are too coarse for most data, or save less time than their trial takes.
+ROWS_PER_NODE, LONG_FLOPS = 50, 3e10
+LONG_BLOCK_BYTES = 32 << 20
 
 # Rough speeds of one core. They size the partitions, and choose between solvers.
 FLOPS_PER_SECOND = 4e11
@@ -39,6 +42,7 @@ class Cost:
     shared_bytes: int = 0  # held once by each process
     solve_bytes: int = 0  # held beside the total, after the pass
     returned_row_bytes: int = 0  # of each mapped row, where tasks hand them back
+    hidden_nodes: int = 0  # whose products might be made in 8 bits
     needs_kernels: bool = True
 
     @classmethod
@@ -60,7 +64,7 @@ class Capacity:
     cores: int
     memory: int
     machines: int = 1
-    partition_seconds: float = 1.5
+    partition_seconds: float = 3.0
     most_partition_bytes: float = math.inf  # matters where a partition is held whole
     base_bytes: int = BASE_BYTES
     device_memory: float = math.inf
@@ -104,6 +108,19 @@ def block_rows_for(data: Dataset, cost: Cost, scale: int = 1) -> int:
     # Narrow rows come in longer blocks, or Python's own time for each would be most of it.
     wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // _cells(data, cost)))
     return 1 << min(wanted, fitting).bit_length() - 1
+
+
+def may_use_bytes(data: Dataset, cost: Cost) -> bool:
+    """Whether a pass is worth a trial of products in 8 bits."""
+    is_long = data.n_rows >= ROWS_PER_NODE * cost.hidden_nodes > 0
+    return is_long and data.n_rows * cost.flops_per_row >= LONG_FLOPS and not data.format.is_sparse
+
+
+def byte_block_scale(data: Dataset, cost: Cost) -> int:
+    """In 8 bits blocks can be longer, which cuts the traffic to the sums and Python's share."""
+    row_bytes = data.source.row_bytes + 4 * cost.hidden_nodes
+    longest = min(LONG_BLOCK_BYTES // row_bytes, data.n_rows // 64)
+    return next(scale for scale in (8, 4, 2, 1) if scale == 1 or scale * BLOCK_ROWS <= longest)
 
 
 def is_small(data: Dataset, cost: Cost) -> bool:

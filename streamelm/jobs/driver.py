@@ -13,7 +13,7 @@ from streamelm.data.grid import GridSource
 from streamelm.data.inputs import Input
 from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine, no_rows_left
-from streamelm.engine.plan import Cost, block_rows_for
+from streamelm.engine.plan import Cost
 from streamelm.engine.sampling import in_blocks, thinned
 from streamelm.engine.sums import S
 from streamelm.engine.tasks import SumStep
@@ -33,9 +33,7 @@ from streamelm.stats.products import CrossProducts, Statistics
 from streamelm.stats.rounding import forecast
 
 NOTABLE_FRACTION = 0.25  # of the variance, in one row
-TRIAL_MARGIN = 0.95  # of the error that is allowed, so that the pass seldom fails its check
-# Below these, 8 bits are too coarse for most data, or save less time than their trial takes.
-ROWS_PER_NODE, LONG_FLOPS = 50, 3e10
+TRIAL_MARGIN = 0.92  # of the error that is allowed, so that the pass seldom fails its check
 TRIAL_ROWS_PER_NODE = 3
 
 
@@ -122,28 +120,21 @@ class Driver:
         cost, seed = method.cost(self.data), method.settings.random_state
         return self.engine.sample(self.data, cost, seed, method.sample_spread)
 
-    def _suits_bytes(
-        self, method: Method, context: FitContext, step: SumStep[Statistics], sample: Batch
-    ) -> bool:
+    def _suits_bytes(self, method: Method, step: SumStep[Statistics], sample: Batch) -> bool:
         """Whether 8 bits are fine enough for the hidden layer, as a trial on the sample predicts.
 
         The workers, the chunks and the budget have no say in it.
         """
-        data, cost, run = self.data, method.cost(self.data), self.engine.settings
-        nodes = len(context.encoder.bias) if context.encoder else 0
-        is_long = (
-            data.n_rows >= ROWS_PER_NODE * nodes and data.n_rows * cost.flops_per_row >= LONG_FLOPS
-        )
-        is_free = (run.precision, run.device) == ("auto", "cpu") and not data.format.is_sparse
-        if not (nodes and is_long and is_free and multiplies_bytes()):
+        data, cost = self.data, method.cost(self.data)
+        if not (self.engine.may_use_bytes(data, cost) and multiplies_bytes()):
             return False
-        n_samples = math.ceil(TRIAL_ROWS_PER_NODE * nodes / len(sample.rows))
+        n_samples = math.ceil(TRIAL_ROWS_PER_NODE * cost.hidden_nodes / len(sample.rows))
         seed = method.settings.random_state
         more = (self.engine.sample(data, cost, seed + i) for i in range(1, n_samples))
         choice = BackendChoice(precision=IN_BYTES, threads=self.cores)
         with np.errstate(over="ignore", invalid="ignore"):
             trial = step(
-                in_blocks(itertools.chain([sample], more), block_rows_for(data, cost)),
+                in_blocks(itertools.chain([sample], more), self.engine.plan(data, cost).block_rows),
                 choice.make(),
             )
         return trial is not None and _rounding_excess(trial, data.n_rows) <= TRIAL_MARGIN
@@ -175,7 +166,7 @@ class Driver:
         return (
             context,
             thin,
-            IN_BYTES if self._suits_bytes(method, context, step, batch) else precision,
+            IN_BYTES if self._suits_bytes(method, step, batch) else precision,
         )
 
     def _pass(

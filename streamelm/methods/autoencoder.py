@@ -147,6 +147,7 @@ class OrthogonalAutoencoder(Method):
         return Cost(
             flops_per_row=4 * data.format.cells * nodes + nodes**2,
             cells_per_row=data.format.cells + nodes,
+            hidden_nodes=nodes,
             sums_bytes=8 * (nodes + 48) * (nodes + width + 96),
             task_bytes=(1 if is_in_bytes else 4) * width * nodes,
             shared_bytes=self.weight_bytes * width * nodes,

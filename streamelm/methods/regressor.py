@@ -103,6 +103,7 @@ class Regressor(Method):
             flops_per_row=2 * n_weights * data.format.cells / width
             + nodes * (min(nodes, data.n_rows) + 2 * outputs),
             cells_per_row=data.format.cells + nodes + outputs,
+            hidden_nodes=0 if self._is_linear else nodes,
             sums_bytes=8
             * (nodes + 48)
             * ((2 * size if self._keeps_rows(data) else nodes) + outputs + 96),

@@ -108,6 +108,7 @@ class UnsupervisedELM(Method):
         cost = Cost(
             flops_per_row=2 * data.format.cells * (nodes + anchors.DIRECTIONS) + nodes**2,
             cells_per_row=data.format.cells + 2 * nodes + n_anchors,
+            hidden_nodes=nodes,
             sums_bytes=8 * (nodes + 48) * (nodes + n_anchors + 48),
             task_bytes=4 * (width + n_anchors) * nodes,
             shared_bytes=width * (2 * nodes + 32 * anchors.DIRECTIONS),

@@ -81,14 +81,14 @@ def schedule(
 
 @intrinsic(prefer_literal=True)
 def _add_windows(_: Any, as_bytes: Any, places: Any) -> Any:
-    """out += row_scale × node_scale × the products, for HEIGHT rows and one group."""
+    """out = before + row_scale × node_scale × the products, for HEIGHT rows and one group."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emit, values = Emitter(builder, GROUP), cgutils.unpack_tuple(builder, args[1])
-        rows, offsets, tables, row_scale, node_scale, out = (
-            builder.inttoptr(address, I8.as_pointer()) for address in values[:6]
+        rows, offsets, tables, row_scale, node_scale, before, out = (
+            builder.inttoptr(address, I8.as_pointer()) for address in values[:7]
         )
-        count, row_stride, out_stride = values[6:]
+        count, row_stride, before_stride, out_stride = values[7:]
         dot, real = "vpdpbusd" if as_bytes.literal_value else "vpdpwssd", ir.FloatType()
         totals = [emit.zeros() for _ in range(HEIGHT)]
         with cgutils.for_range(builder, count) as loop:
@@ -104,9 +104,8 @@ def _add_windows(_: Any, as_bytes: Any, places: Any) -> Any:
             factor = emit.broadcast(emit.at(row_scale, (m, 4)), real)
             factor = builder.fmul(factor, emit.load(node_scale, real))
             term = builder.fmul(builder.sitofp(builder.load(total), factor.type), factor)
-            target = emit.at(out, (m, out_stride))
-            added = builder.fadd(emit.load(target, real), term)
-            builder.store(added, emit.pointer(target, real), align=4)
+            added = builder.fadd(emit.load(emit.at(before, (m, before_stride)), real), term)
+            builder.store(added, emit.pointer(emit.at(out, (m, out_stride)), real), align=4)
         return context.get_dummy_value()
 
     return types.void(as_bytes, places), generate
@@ -124,10 +123,11 @@ def gatherer(as_bytes: bool) -> Callable[..., None]:
         offsets: np.ndarray,
         tables: np.ndarray,
         node_scale: np.ndarray,
+        before: np.ndarray,
         out: np.ndarray,
         share: tuple[int, int],
     ) -> None:
-        """out[m, n] += row_scale[m] × node_scale[n] × (row m · node n), for one strip.
+        """out[m, n] = before[m, n] + row_scale[m] × node_scale[n] × (row m · node n), for one strip.
 
         The rows are padded to a multiple of HEIGHT, and each by a window. `share` is (this
         thread's number, the count of threads).
@@ -144,9 +144,11 @@ def gatherer(as_bytes: bool) -> Callable[..., None]:
                         np.int64(tables.ctypes.data) + first * TABLE_BYTES,
                         np.int64(row_scale.ctypes.data) + m * 4,
                         np.int64(node_scale.ctypes.data) + group * GROUP * 4,
+                        np.int64(before.ctypes.data) + m * before.strides[0] + group * GROUP * 4,
                         np.int64(out.ctypes.data) + m * out.strides[0] + group * GROUP * 4,
                         firsts[group + 1] - first,
                         rows.strides[0],
+                        before.strides[0],
                         out.strides[0],
                     )
                     _add_windows(as_bytes, places)

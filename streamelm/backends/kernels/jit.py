@@ -50,18 +50,18 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function: Any = function
         self._compiled: dict[tuple, Callable[..., Any]] = {}
+        self._by_kinds: dict[tuple, Callable[..., Any]] = {}  # a quicker key than the signature
         self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Any:
-        kinds = tuple(
-            (a.dtype, a.flags.c_contiguous, a.flags.f_contiguous, a.flags.writeable)
-            for a in args
-            if isinstance(a, np.ndarray)
-        )
-        with self._lock:
-            if kinds not in self._compiled:
-                self._compiled[kinds] = self._compile(tuple(map(numba.typeof, args)))
-        return self._compiled[kinds](*args)
+        kinds = tuple([(a.dtype, a.flags.num) for a in args if isinstance(a, np.ndarray)])
+        if (kernel := self._by_kinds.get(kinds)) is None:
+            signature = tuple(map(numba.typeof, args))
+            with self._lock:
+                if signature not in self._compiled:
+                    self._compiled[signature] = self._compile(signature)
+                kernel = self._by_kinds[kinds] = self._compiled[signature]
+        return kernel(*args)
 
     def _compile(self, signature: tuple) -> Callable[..., Any]:
         # numba numbers a function's cache files without a lock, so processes that compile

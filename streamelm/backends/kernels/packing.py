@@ -1,11 +1,9 @@
-"""Kernels that measure a block and round it to int16 or to bytes.
+"""Kernels that measure a block and round it to int16.
 
 Each reads the rows as stored and standardises on the way, as (value - shift) × factor in the dtype
 of `shift`, so no standardised copy of the block is made. Columns past `shift` are padding.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,8 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from streamelm.backends.kernels.jit import Kernel
+
+inlined = register_jitable(forceinline=True, error_model="numpy", fastmath=True)
 
 
 @intrinsic
@@ -27,7 +27,7 @@ def use_widest_vectors(_: Any) -> Any:
 
 
 @intrinsic
-def _like(_: Any, value: Any, array: Any) -> Any:
+def like(_: Any, value: Any, array: Any) -> Any:
     """`value` as the dtype of `array`, where numba would widen int16 - float32 to float64."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -53,7 +53,7 @@ def standardize(raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.
     for i in range(len(raw)):
         row, values = raw[i], out[i]
         for k in range(len(shift)):
-            values[k] = (_like(row[k], shift) - shift[k]) * factor[k]
+            values[k] = (like(row[k], shift) - shift[k]) * factor[k]
 
 
 @Kernel
@@ -94,6 +94,16 @@ def measure(
 
 
 @Kernel
+def copy_bytes(raw: np.ndarray, width: int, flip: int, out: np.ndarray) -> None:
+    """Each XORed with `flip`."""
+    use_widest_vectors()
+    for i in range(len(raw)):
+        source, target, mask = raw[i], out[i], np.uint8(flip)
+        for k in range(width):
+            target[k] = source[k] ^ mask
+
+
+@Kernel
 def round_rows(
     raw: np.ndarray, shift: np.ndarray, factor: np.ndarray, out: np.ndarray, steps: np.ndarray
 ) -> None:
@@ -105,7 +115,7 @@ def round_rows(
     for i in range(rows):
         row, rounded = raw[i], out[i]
         for k in range(width):
-            values[k] = (_like(row[k], shift) - shift[k]) * factor[k]
+            values[k] = (like(row[k], shift) - shift[k]) * factor[k]
         peak = np.int32(0)
         for k in range(width):
             peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))
@@ -129,99 +139,23 @@ def round_columns(
             even, odd = raw[2 * pair], raw[min(2 * pair + 1, rows - 1)]
             keep_odd = np.int32(-1 if 2 * pair + 1 < rows else 0)
             for k in range(width):
-                low = np.int32(np.rint((_like(even[k], shift) - shift[k]) * factor[k]))
-                high = np.int32(np.rint((_like(odd[k], shift) - shift[k]) * factor[k])) & keep_odd
+                low = np.int32(np.rint((like(even[k], shift) - shift[k]) * factor[k]))
+                high = np.int32(np.rint((like(odd[k], shift) - shift[k]) * factor[k])) & keep_odd
                 words[k] = (low & 0xFFFF) | (high << 16)
                 totals[k] += low + high
         else:
             words[:] = 0
-        _spread_words(words, out, pair)
+        spread_words(words, out, pair)
 
 
-@Kernel
-def extremes(raw: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    """Widen each column's extremes."""
-    use_widest_vectors()
-    last = len(raw) - 1
-    for i in range(0, len(raw), 4):
-        a, b, c, d = raw[i], raw[min(i + 1, last)], raw[min(i + 2, last)], raw[min(i + 3, last)]
-        for k in range(len(low)):
-            low[k] = min(low[k], a[k], b[k], c[k], d[k])
-            high[k] = max(high[k], a[k], b[k], c[k], d[k])
-
-
-@register_jitable(inline="always")
-def _tanh(z: np.float32) -> np.float32:
-    """Nine terms of Lambert's continued fraction: within 3e-7 below 4, and 7e-6 anywhere."""
-    x = min(max(z, np.float32(-6.3)), np.float32(6.3))
-    s = x * x
-    above = ((s + np.float32(990)) * s + np.float32(135135)) * s + np.float32(4729725)
-    below = ((np.float32(45) * s + np.float32(13860)) * s + np.float32(945945)) * s
-    below += np.float32(16216200)
-    return x * (above * s + np.float32(34459425)) / (below * s + np.float32(34459425))
-
-
-@register_jitable(inline="always")
-def _spread_words(words: np.ndarray, out: np.ndarray, depth: int) -> None:
+@inlined
+def spread_words(words: np.ndarray, out: np.ndarray, depth: int) -> None:
     """One word for each column goes to its panel."""
     lanes = out.shape[2]
     for panel in range(len(out)):
         source, target = words[panel * lanes :], out[panel, depth]
         for k in range(lanes):
             target[k] = source[k]
-
-
-@cache
-def byte_rounder(applies_tanh: bool) -> Callable[..., None]:
-    def round_to_bytes(
-        raw: np.ndarray,
-        low: np.ndarray,
-        factor: np.ndarray,
-        out: np.ndarray,
-        totals: np.ndarray,
-        errors: np.ndarray,
-    ) -> None:
-        """Round (value − low) × factor − 128 into panels whose words hold four rows.
-
-        `totals` gets each column's sum of those bytes, and `errors` the sum of what the rounding
-        took off and the sum of its squares.
-        """
-        use_widest_vectors()
-        words, lost, squares = np.zeros(out.shape[0] * out.shape[2], np.int32), errors[0], errors[1]
-        for quad in range(out.shape[1]):
-            words[:] = 0
-            for place in range(min(4, len(raw) - 4 * quad)):
-                row, shift = raw[4 * quad + place], np.int32(8 * place)
-                for k in range(len(low)):
-                    value = _like(row[k], low)
-                    if applies_tanh:
-                        value = _tanh(value)
-                    level = np.float32((value - low[k]) * factor[k])
-                    nearest = np.rint(min(max(level, np.float32(0)), np.float32(255)))
-                    byte = np.int32(np.int32(nearest) - 128)
-                    words[k] |= np.int32(np.int32(byte & 0xFF) << shift)
-                    totals[k] += byte
-                    lost[k] += level - nearest
-                    squares[k] += (level - nearest) * (level - nearest)
-            _spread_words(words, out, quad)
-
-    return Kernel(round_to_bytes)
-
-
-@Kernel
-def pack_bytes(raw: np.ndarray, width: int, flip: int, out: np.ndarray) -> None:
-    """Into panels whose words hold a column's bytes from four rows, each XORed with `flip`."""
-    use_widest_vectors()
-    words, last = np.zeros(out.shape[0] * out.shape[2], np.int32), len(raw) - 1
-    for quad in range(out.shape[1]):
-        i = min(4 * quad, last)
-        a, b, c, d = raw[i], raw[min(i + 1, last)], raw[min(i + 2, last)], raw[min(i + 3, last)]
-        present = (1 << 8 * min(4, max(0, len(raw) - 4 * quad))) - 1  # the padding stays 0
-        flips, mask = np.int32(flip * 0x01010101), np.int32(present)
-        for k in range(width):
-            word = np.int32(a[k]) | np.int32(b[k]) << 8 | np.int32(c[k]) << 16
-            words[k] = np.int32(np.int32(word | np.int32(d[k]) << 24) ^ flips) & mask
-        _spread_words(words, out, quad)
 
 
 @Kernel

@@ -17,13 +17,14 @@ import numcodecs
 import numpy as np
 import zarr
 
-from streamelm.backends.buffers import aligned_zeros
+from streamelm.backends.buffers import aligned_zeros, recycled_bytes
 from streamelm.data.grid import Box, chunk_grid, overlaps
 
 _COMPRESSORS = {"zstd", "blosc", "gzip"}
 _PLAIN_CODECS = {*_COMPRESSORS, "crc32c"}  # their output says how to decode it
 ABSENT = 2**64 - 1  # in a shard's index
 _MOST_SCRATCH_BYTES = 40 << 20
+_END = np.arange(201, 217, dtype=np.uint8)
 _scratch = threading.local()
 
 
@@ -61,9 +62,20 @@ class Decoder:
     def is_compressed(self) -> bool:
         return any(codec.codec_id in _COMPRESSORS for codec in self.codecs)
 
+    def _decoded(self, codec: numcodecs.abc.Codec, data: Any) -> Any:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        is_last = codec is self.codecs[0] and codec.codec_id in ("zstd", "blosc")
+        if is_last and 1 << 20 <= size <= _MOST_SCRATCH_BYTES:
+            out = recycled_bytes(size)
+            out[-len(_END) :] = _END  # the codecs do not say whether they have filled the array
+            codec.decode(data, out)
+            if not np.array_equal(out[-len(_END) :], _END):
+                return out
+        return codec.decode(data)
+
     def __call__(self, data: Any) -> np.ndarray:
         for codec in reversed(self.codecs):
-            data = codec.decode(data)
+            data = self._decoded(codec, data)
         return np.frombuffer(data, self.dtype).reshape(self.shape, order=self.order)
 
 

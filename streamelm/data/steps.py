@@ -52,7 +52,9 @@ class BadValue(Exception):
         kind: type[StreamelmError] = StreamelmError,
     ) -> "BadValue":
         """At the first of the stored values for which `mask` is true."""
-        rows, columns = positions(batch.values, mask)
+        first = np.zeros_like(mask)  # the positions of them all could take more than the block
+        first.flat[mask.argmax()] = True
+        rows, columns = positions(batch.values, first)
         return cls(batch.rows[rows[0]], columns[0], message, kind)
 
 

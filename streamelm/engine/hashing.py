@@ -23,6 +23,7 @@ from streamelm.matrices import Matrix, stack_rows
 
 # The first rows are hashed, and then one in so many, which costs under 1% of the cheapest pass.
 FIRST_ROWS, STRIDE = 64, 61
+STRIP_CELLS = 1 << 17  # stays in the cache
 WINDOW_ROWS, WINDOW_CELLS = 1 << 16, 1 << 25  # of the rows that are worked on at once
 
 
@@ -40,7 +41,10 @@ def _folded_bits(values: np.ndarray) -> np.ndarray:
 def hash_rows(values: Matrix) -> np.ndarray:
     weights = _column_weights(values.shape[1])
     if isinstance(values, np.ndarray):
-        return scrambled(np.einsum("ij,j->i", _folded_bits(values), weights))
+        step = max(1, STRIP_CELLS // values.shape[1])
+        strips = (values[start : start + step] for start in range(0, max(1, len(values)), step))
+        sums = [np.einsum("ij,j->i", _folded_bits(strip), weights) for strip in strips]
+        return scrambled(np.concatenate(sums))
     terms = _folded_bits(values.data) * weights[values.indices]
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
     return scrambled(np.diff(running[values.indptr]))
@@ -112,15 +116,20 @@ class RowHasher:
         self._window = range(0)
 
     def _open_window(self, rows: range) -> None:
-        """For each of these rows its input and its number in that, and the rows to be hashed."""
-        starts, numbers = self._data.starts, np.arange(rows.start, rows.stop)
-        self._inputs = np.searchsorted(starts, numbers, "right") - 1
-        self._own = numbers - starts[self._inputs]
-        for number in range(self._inputs[0], self._inputs[-1] + 1):
-            if (selection := self._data.inputs[number].selection) is not None:
-                part = slice(*np.searchsorted(self._inputs, [number, number + 1]))
-                self._own[part] = selection.at(self._own[part])
-        self._chosen = np.flatnonzero((self._own % STRIDE == 0) | (self._own < FIRST_ROWS))
+        """For each of these rows its number in its own input, and the rows to be hashed."""
+        starts = self._data.starts
+        self._inputs = np.flatnonzero((starts[:-1] < rows.stop) & (starts[1:] > rows.start))
+        numbers = []
+        for number in self._inputs.tolist():
+            start, stop = max(rows.start, starts[number]), min(rows.stop, starts[number + 1])
+            own = np.arange(start - starts[number], stop - starts[number])
+            selection = self._data.inputs[number].selection
+            numbers.append(own if selection is None else selection.at(own))
+        self._firsts = np.maximum(
+            starts[self._inputs] - rows.start, 0
+        )  # of each input, in the window
+        self._own = own = np.concatenate(numbers)
+        self._chosen = np.flatnonzero((own // STRIDE * STRIDE == own) | (own < FIRST_ROWS))
         self._chosen_list, self._window = self._chosen.tolist(), rows
 
     def __call__(self, batch: Batch) -> Batch:
@@ -141,22 +150,20 @@ class RowHasher:
             return
         bits, labels, rows = zip(*self._waiting, strict=True)
         self._waiting.clear()
-        sums = np.zeros((sum(map(len, bits)), 2), np.uint64)
-        sums[:, 0] = scrambled(np.concatenate(bits).astype(np.uint64))
-        if self._data.labels:
-            sums[:, 1] = np.concatenate(labels)
-        inputs, own = self._inputs[: len(sums)], self._own[: len(sums)]
-        sums *= (scrambled(own.astype(np.uint64) + np.uint64(1)) | np.uint64(1))[:, None]
-        checksums, firsts = (
-            np.zeros_like(self._total.checksums),
-            np.flatnonzero(np.diff(inputs, prepend=-1)),
-        )
-        checksums[inputs[firsts]] = np.add.reduceat(sums, firsts)
+        own = self._own[: sum(map(len, bits))]
+        firsts = self._firsts[self._firsts < len(own)]
+        weights = scrambled(own.view(np.uint64) + np.uint64(1)) | np.uint64(1)
+        checksums = np.zeros_like(self._total.checksums)
+        hashed = [scrambled(np.concatenate(bits, dtype=np.uint64))]
+        hashed += [np.concatenate(labels)] if self._data.labels else []
+        for place, hashes in enumerate(hashed):
+            checksums[self._inputs[: len(firsts)], place] = np.add.reduceat(
+                hashes * weights, firsts
+            )
         hashes = hash_rows(stack_rows(rows))
         chosen = self._chosen[: len(hashes)]
-        self._total = self._total.add(
-            RowHashes(hashes_of(inputs[chosen], own[chosen], hashes), checksums)
-        )
+        inputs = self._inputs[firsts.searchsorted(chosen, "right") - 1]
+        self._total = self._total.add(RowHashes(hashes_of(inputs, own[chosen], hashes), checksums))
 
     def sums(self) -> RowHashes:
         self._add_waiting()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,22 +18,35 @@ _CONTAINER_FILES = (
     ("", "memory.max", "memory.current", ""),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+_QUOTA_FILES = (("", "cpu.max"), ("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
 
-def allowed_cores() -> int:
-    """Honours an affinity mask and a container's quota."""
-    from dask.system import cpu_count
-
-    return cpu_count()
-
-
-def _free_in_containers() -> Iterator[int]:
-    """A batch job's limit is on its own group, or on one above it, and others may share it."""
+def _control_groups() -> set[str]:
+    """A batch job's limit is on its own group, or on one above it."""
     groups = {""}
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             own = Path(line.split(":", 2)[2])
             groups |= {str(path).lstrip("/") for path in (own, *own.parents)}
+    return groups
+
+
+def allowed_cores() -> int:
+    """Honours an affinity mask and a container's quota, as dask does after 70 ms of imports."""
+    counts = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ]
+    for group, (controller, *files) in itertools.product(_control_groups(), _QUOTA_FILES):
+        with suppress(OSError, ValueError):  # absent, or "max"
+            texts = [(_CGROUPS / controller / group / name).read_text() for name in files]
+            quota, period = map(int, " ".join(texts).split())
+            counts += [math.ceil(quota / period)] if quota > 0 else []
+    return min(counts)
+
+
+def _free_in_containers() -> Iterator[int]:
+    """Other processes may share a group."""
+    groups = _control_groups()
     for group, (controller, limit, usage, prefix) in itertools.product(groups, _CONTAINER_FILES):
         folder = _CGROUPS / controller / group
         with suppress(OSError, ValueError):  # absent, or "max"

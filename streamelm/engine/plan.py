@@ -12,7 +12,8 @@ from streamelm.errors import StreamelmError
 
 BLOCK_ROWS = 1024  # the most that the 16-bit kernels add up in one go
 NARROW_BLOCK_CELLS = 1 << 19
-BLOCK_CELLS = 1 << 25  # wider rows come in smaller blocks
+# Wide rows come in shorter blocks. A block need only be large beside the sums and weights it meets.
+FEWEST_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 22, 1 << 25
 SLAB_BYTES, REMOTE_SLAB_BYTES = 4 << 20, 16 << 20  # read at once, where chunks are smaller
 RETURNED_BYTES = 16 << 20  # of mapped rows, that a task hands back to be written
 BASE_BYTES = 330 << 20  # Python with numba, zarr and SciPy loaded, and a compilation under way
@@ -104,7 +105,8 @@ def _cells(data: Dataset, cost: Cost) -> int:
 def block_rows_for(data: Dataset, cost: Cost, scale: int = 1) -> int:
     """Rounding is done block by block, so this depends on neither the workers nor the budget."""
     copied = data.format.cells if len(data.steps) > 1 else 0  # by the steps
-    fitting = max(16, BLOCK_CELLS // (_cells(data, cost) + copied))
+    cells = min(max(scale * FEWEST_BLOCK_CELLS, cost.sums_bytes, cost.task_bytes), MOST_BLOCK_CELLS)
+    fitting = max(16, cells // (_cells(data, cost) + copied))
     # Narrow rows come in longer blocks, or Python's own time for each would be most of it.
     wanted = max(scale * BLOCK_ROWS, min(16 * BLOCK_ROWS, NARROW_BLOCK_CELLS // _cells(data, cost)))
     return 1 << min(wanted, fitting).bit_length() - 1

@@ -14,6 +14,7 @@ from streamelm.engine.plan import Cost
 from streamelm.engine.sums import Sums, add
 from streamelm.errors import StreamelmError
 from streamelm.jobs.prepare import imputed, screened
+from streamelm.matrices import is_finite
 from streamelm.methods.base import Method
 from streamelm.model.state import FitState
 from streamelm.preprocess.pipeline import learn, parse, replayed
@@ -85,6 +86,10 @@ def fit_with_gaps(
         )
 
     if missing == "error":
+        # A grid's first row shows a mask, such as land, sooner than a pass that has to fail.
+        is_masked = data.schema.is_grid and not is_finite(np.asarray(data.source.read(0, 1)))
+        if is_masked and len(columns := missing_in_sample()):
+            return without(columns, unexpected=_PARTLY_MISSING)
         try:
             return without(none)
         except MissingValueError:

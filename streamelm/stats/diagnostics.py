@@ -7,7 +7,7 @@ from streamelm.stats.moments import Moments, root_mean_square
 
 MIXED_UNITS = 10  # typical over median std; that of images, cells and text stays below 4.5
 TABLE_COLUMNS = 200  # up to which each column is taken to be a quantity of its own
-TYPICAL_ROWS = 128  # of the sample, by which an ordinary row is judged
+TYPICAL_ROWS, TYPICAL_COLUMNS = 128, 2048  # of the sample, by which an ordinary row is judged
 
 
 def has_mixed_units(moments: Moments, *, is_grid: bool) -> bool:
@@ -51,13 +51,18 @@ def has_outliers(moments: Moments, sample: Matrix, unit: np.ndarray) -> bool:
     if not isinstance(rows, np.ndarray):  # these are not rounded by the block, so they bear more
         typical = np.median((rows * (1 / unit)).power(2).sum(1))
         return bool(typical > 0 and std @ std > 1e3 * typical)
-    rows = rows / unit
+    # Of very many columns, the largest are looked at, and some that stand for the others.
+    by_size, step = np.argsort(-std, kind="stable"), 1 + len(std) // TYPICAL_COLUMNS
+    columns = np.concatenate([by_size[:TYPICAL_COLUMNS], by_size[TYPICAL_COLUMNS::step]])
+    counts = np.where(np.arange(len(columns)) < TYPICAL_COLUMNS, 1, step)
+    rows = rows[:, columns] / unit[columns]
     distances = np.abs(rows - np.median(rows, 0))
-    typical = np.median(np.einsum("ij,ij->i", distances, distances))
+    typical = np.median(distances**2 @ counts)
     if typical > 0 and (std @ std > 30 * typical or peak * peak > 1e4 * typical):
         return True
     spread = np.quantile(distances, 0.9, axis=0, method="lower")
-    return bool(((std > 100 * spread) & (spread > 0) & (std > root_mean_square(std) / 2)).any())
+    is_large = std[columns] > root_mean_square(std) / 2
+    return bool(((std[columns] > 100 * spread) & (spread > 0) & is_large).any())
 
 
 def has_weak_directions(sample: Matrix, most_columns: int) -> bool:

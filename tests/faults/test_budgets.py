@@ -106,6 +106,24 @@ def test_a_table_of_many_columns():
     assert_within_the_least_budget("fit", "x.csv", "--L", 5, "--force")
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000\n"},
+        {"cpu/cpu.cfs_quota_us": "9\n", "cpu/cpu.cfs_period_us": "9\n"},
+    ],
+)
+def test_the_default_is_a_containers_share_of_the_cores(monkeypatch, tmp_path, files):
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    Path("cpu").mkdir()
+    Path("cpu.max").write_text("max 100000\n")
+    assert machine.allowed_cores() == 8
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert machine.allowed_cores() == 1
+
+
 def test_the_default_is_what_is_free_in_a_container(monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     Path("memory.max").write_text(f"{8 * 10**9}\n")

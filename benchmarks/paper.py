@@ -32,6 +32,10 @@ ALGORITHMS: dict[str, Callable[..., Any]] = {
     "PCA": lambda **given: streamelm.PCA(scale="global", **given),
     "NMF": lambda **given: streamelm.NMF(scale="minmax", project=True, **given),
 }
+NOT_IN_THE_PAPER: dict[str, Callable[..., Any]] = {
+    "ELM-AE, `--hidden 1000`": lambda **given: streamelm.ELMAE(n_hidden=1000, **given),
+    "SELM-AE, `--hidden 1000`": lambda **given: streamelm.SELMAE(n_hidden=1000, **given),
+}
 ITERATED = ("TAE", "NMF")
 NODE_KINDS = ("sigmoid", "gaussian")
 NORB = (2, 96, 96)
@@ -68,10 +72,8 @@ def accuracy(reducer: Any, train: Rows, test: Rows, nodes: tuple[int, str], seed
 
 
 def rebuilt(reducer: Any, x: np.ndarray) -> np.ndarray:
-    if hasattr(reducer, "reconstruct"):
-        return reducer.reconstruct(x)
     reducer = reducer.refit(project=False) if isinstance(reducer, streamelm.NMF) else reducer
-    return reducer.inverse_transform(reducer.transform(x))
+    return reducer.reconstruct(x)
 
 
 def errors(reducer: Any, train: Rows, test: Rows) -> tuple[float, float]:
@@ -122,17 +124,18 @@ def table_2(
     order = np.random.default_rng(0).permutation(len(train.y))
     validation, fitting = train.part(order[: len(order) // 5]), train.part(order[len(order) // 5 :])
     print_row(
-        ["Algorithm", "L", "Nodes", "Accuracy, %", "Fit", "NMSE", "Sparsity", "Noise left"],
+        ["Algorithm", "L", "Nodes", "Accuracy, %", "NMSE", "Sparsity", "Noise left"],
         is_header=True,
     )
     choices = [(count, kind) for count in nodes for kind in NODE_KINDS]
     curves, best_nodes = [], choices[0]
-    for name, make in ALGORITHMS.items():
+    for name, make in (ALGORITHMS | NOT_IN_THE_PAPER).items():
         limit = {"max_passes": passes} if name in ITERATED else {}
         tried = {size: make(n_components=size, **limit).fit(fitting.x) for size in sizes[name]}
         curves += [
             {"method": name, "L": size, "sparsity": sparsity(model.components_)}
             for size, model in tried.items()
+            if name in ALGORITHMS
         ]
         size = max(
             tried,
@@ -146,12 +149,11 @@ def table_2(
             )
         results = []
         for seed in range(trials):
-            started = time.perf_counter()
             model = make(n_components=size, random_state=seed, **limit).fit(train.x)
-            seconds, (nmse, noise) = time.perf_counter() - started, errors(model, train, test)
+            nmse, noise = errors(model, train, test)
             score = 100 * accuracy(model, train, test, best_nodes, seed)
-            results.append((score, seconds, nmse, sparsity(model.components_), noise))
-        score, seconds, nmse, sparse, noise = np.mean(results, 0)
+            results.append((score, nmse, sparsity(model.components_), noise))
+        score, nmse, sparse, noise = np.mean(results, 0)
         spread = f" ± {np.std(results, 0, ddof=1)[0]:.2f}" if trials > 1 else ""
         print_row(
             [
@@ -159,13 +161,22 @@ def table_2(
                 size,
                 "{:,} {}".format(*best_nodes),
                 f"{score:.2f}{spread}",
-                f"{seconds:.2f} s",
                 f"{nmse:.3f}",
                 f"{sparse:.4f}",
                 f"{noise:.2f}",
             ]
         )
     return curves
+
+
+def fit_times(train: Rows, size: int, passes: int) -> None:
+    print_row(["Algorithm", f"Fit, L = {size}"], is_header=True)
+    for name, make in (ALGORITHMS | NOT_IN_THE_PAPER).items():
+        limit = {"max_passes": passes} if name in ITERATED else {}
+        make(n_components=size, **dict.fromkeys(limit, 1)).fit(train.x)  # loads the kernels
+        started = time.perf_counter()
+        make(n_components=size, **limit).fit(train.x)
+        print_row([name, f"{time.perf_counter() - started:.2f} s"])
 
 
 def _numbers(text: str) -> list[int]:
@@ -187,6 +198,7 @@ def _numbers(text: str) -> list[int]:
 @click.option(
     "--nodes", type=_numbers, default="2000,4000", help="The classifier sizes to choose from."
 )
+@click.option("--times", is_flag=True, help="Only time the fits, at the first size.")
 @click.option("--trials", default=5)
 @click.option("--max-passes", default=100)
 @click.option(
@@ -195,11 +207,14 @@ def _numbers(text: str) -> list[int]:
 def main(train: str, test: str, sizes: list[int], figures: Path, **options: Any) -> None:
     warnings.simplefilter("ignore", streamelm.StreamelmWarning)
     seen, unseen = load(train, options["labels"]), load(test, options["test_labels"])
+    if options["times"]:
+        fit_times(seen, sizes[0], options["max_passes"])
+        return
     if options["reshuffle"]:
         pooled = Rows(*map(np.concatenate, zip(seen, unseen, strict=True)))
         order = np.random.default_rng(0).permutation(len(pooled.y))
         seen, unseen = map(pooled.part, np.split(order, [len(seen.y)]))
-    by_name = dict.fromkeys(ALGORITHMS, sizes) | dict.fromkeys(
+    by_name = dict.fromkeys(ALGORITHMS | NOT_IN_THE_PAPER, sizes) | dict.fromkeys(
         ITERATED, options["iterated_sizes"] or sizes
     )
     curves = table_2(

@@ -9,7 +9,7 @@ from streamelm_cli.main import cli
 
 def _row(option: click.Parameter, context: click.Context) -> str:
     flags, text = option.get_help_record(context) or ("", "")
-    flags = flags.replace("|", "\\|")
+    flags, text = (part.replace("|", "\\|") for part in (flags, text))
     return f"| `{flags}` | {text} |"
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import paper, speed
+from benchmarks import choosing, paper, speed
 from benchmarks.cells import Cell
 from benchmarks.data import Data
+from support import labelled
 
 
 @pytest.mark.parametrize(
@@ -48,3 +49,17 @@ def test_paper_on_files_like_small_norb(monkeypatch):
     assert all(name in result.output for name in paper.ALGORITHMS)
     assert Path("figure-4.png").exists()
     assert Path("figure-5.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        ("kept d.npz", "`selm --hidden 1000`"),
+        ("clusters d.npz --labels y", "d.npz"),
+        ("text d.npz y d.npz y", "`pc-elm --L 300`"),
+    ],
+)
+def test_the_tables_for_choosing_a_method(words, line):
+    x, y = labelled(300, 240)
+    np.savez("d.npz", X=x, y=y)
+    assert line in CliRunner().invoke(choosing.main, words.split(), catch_exceptions=False).output

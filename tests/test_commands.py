@@ -187,3 +187,13 @@ def test_start_up_imports(x, words, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported
     assert not imported & unwanted
+
+
+def test_the_help_of_fit_has_headings():
+    sections = invoke("fit", "--help").stdout.split("\n\n")
+    flags = {section.split(":")[0]: section for section in sections}
+    assert "--hidden N" in flags["Options"]
+    assert "--eta" in flags["Settings of some methods"]
+    assert "--labels" in flags["Reading the data"]
+    assert "--memory" in flags["Running"]
+    assert "--force" in flags["Output"]

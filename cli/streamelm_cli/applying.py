@@ -11,7 +11,7 @@ from streamelm_cli.printing import show
 
 
 def _command(action: str, text: str) -> click.Command:
-    @click.command(action, help=text)
+    @click.command(action, cls=options.GroupedCommand, help=text)
     @options.model
     @options.data
     @options.output("A zarr array, or by its suffix a .parquet, .h5ad, .nc or .npy file.")
@@ -53,7 +53,7 @@ def _command(action: str, text: str) -> click.Command:
     return command
 
 
-@click.command()
+@click.command(cls=options.GroupedCommand)
 @options.data
 @options.output("A zarr array, or a group with X and y for sparse or labelled data.")
 @options.reading

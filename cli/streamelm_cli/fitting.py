@@ -69,7 +69,7 @@ _METHODS = "\b\nMethods:\n" + "\n".join(
 )
 
 
-@click.command(epilog=_METHODS)
+@click.command(cls=options.GroupedCommand, epilog=_METHODS)
 @options.data
 @click.option(
     "--method",
@@ -116,7 +116,7 @@ def fit(
     _write_model(lambda engine: job.run(data, engine), chosen, started, models, data)
 
 
-@click.command()
+@click.command(cls=options.GroupedCommand)
 @options.model
 @options.data
 @options.output("The new model.")

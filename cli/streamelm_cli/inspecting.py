@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from streamelm.quality.report import Report
 
 
-@click.command()
+@click.command(cls=options.GroupedCommand)
 @click.argument("paths", metavar="MODEL|DATA...", nargs=-1, required=True)
 @options.reading
 @options.as_json
@@ -76,7 +76,7 @@ def _report(chosen: options.Chosen, schema: "Schema", *inputs: "Stored") -> "Rep
     )
 
 
-@click.command()
+@click.command(cls=options.GroupedCommand)
 @options.model
 @options.data
 @options.settings(["random_state"])
@@ -108,7 +108,7 @@ def evaluate(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
 _SHARED = [name for name in options.METHOD_NAMES if name != "n_components"]
 
 
-@click.command()
+@click.command(cls=options.GroupedCommand)
 @options.data
 @click.option(
     "--methods",

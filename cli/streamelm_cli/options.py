@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamelm.options import OPTIONS, number_or_word
-from streamelm.settings import SOLVE_SETTINGS, RunSettings, setting_names
+from streamelm.settings import SOLVE_SETTINGS, ReducerSettings, RunSettings, setting_names
 
 if TYPE_CHECKING:
     from streamelm.data.dataset import Dataset
@@ -18,6 +18,30 @@ Chosen = dict[str, Any]  # what click passes to a command, by name
 
 RUN_NAMES = [name for name in setting_names(RunSettings) if name in OPTIONS]
 METHOD_NAMES = [name for name in OPTIONS if name not in RUN_NAMES]
+
+
+class GroupedCommand(click.Command):
+    """Its help lists the options under headings."""
+
+    def _heading(self, name: str | None) -> str:
+        if name in READING_NAMES:
+            return "Reading the data"
+        if name in (*RUN_NAMES, "checkpoint", "no_checkpoint", "dry_run"):
+            return "Running"
+        if name in ("output", "force", "report", "keep", "dtype", "as_json", "quiet", "help"):
+            return "Output"
+        is_shared = name in (*setting_names(ReducerSettings), "n_hidden") or name not in OPTIONS
+        return "Options" if is_shared else "Settings of some methods"
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                groups.setdefault(self._heading(parameter.name), []).append(record)
+        for heading, records in groups.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records, col_max=24)
 
 
 def together(*decorators: Decorator) -> Decorator:

@@ -47,19 +47,23 @@ METHODS = {
     "selm": Entry(
         ".autoencoder:SparseAutoencoder",
         ONE_PASS | Trait.DECODER,
-        "ELM auto-encoder with sparse random weights; the fastest",
+        "ELM auto-encoder: one pass at any width; see --hidden",
     ),
     "elm": Entry(
         ".autoencoder:OrthogonalAutoencoder",
         ONE_PASS | Trait.DECODER,
-        "ELM auto-encoder with orthogonal random weights",
+        "selm with orthogonal weights in place of sparse ones; slower",
     ),
     "us-elm": Entry(
         ".unsupervised:UnsupervisedELM",
         Trait.TRANSFORM | Trait.ADDITIVE,
-        "non-linear embedding that keeps neighbours together, for clustering",
+        "non-linear embedding for clustering",
     ),
-    "pca": Entry(".pca:PCA", ONE_PASS | Trait.SEEDLESS, "principal components, or EOFs"),
+    "pca": Entry(
+        ".pca:PCA",
+        ONE_PASS | Trait.SEEDLESS,
+        "principal components, or EOFs: the least error for a given L",
+    ),
     "rp": Entry(
         ".random_projection:RandomProjection", ONE_PASS, "random projection, which keeps distances"
     ),

@@ -151,14 +151,14 @@ def _served(path: Path) -> Iterator[str]:
 @click.option("--hidden", default=200)
 def wide(path: Path, hidden: int) -> None:
     """Whole processes on a zarr array or CSR matrix, from the disk and from a slow store."""
-    linear = ["--hidden", hidden, "--activation", "linear", "--scale", "global"]
+    linear: list[Any] = ["--hidden", hidden, "--activation", "linear", "--scale", "global"]
     print_row(["Method", "Passes", "Variance, of PCA's", "Disk", "Slow store"], is_header=True)
     with tempfile.TemporaryDirectory() as folder, _served(path := path.resolve()) as url:
         model = Path(folder, "model.npz")
         fit = [*STREAMELM, "fit", "--L", SIZE, "-o", model, "--force", "--quiet", "--json"]
         peer = [sys.executable, "-m", "benchmarks.peers", "sklearn_pca"]
         variances = []
-        for name, words in {"pca": ["--method", "pca"], f"selm --hidden {hidden}": linear}.items():
+        for name, words in (("pca", ["--method", "pca"]), (f"selm --hidden {hidden}", linear)):
             local = min(timed(*fit, *words, path) for _ in range(3))
             slow, fitted = timed(*fit, *words, url), streamelm.load(model)
             variances.append((fitted.transform(path) * fitted.scale_[0]).var(0).sum())

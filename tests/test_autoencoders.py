@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from streamelm import ELMAE, SELMAE, UsageError
 from support import (
@@ -138,7 +139,8 @@ def test_seed_decides_and_workers_do_not():
 
 @both
 @pytest.mark.parametrize(("precision", "tolerance"), [("auto", 2e-3), ("double", 1e-6)])
-def test_usps(kind, precision, tolerance):
-    x = np.load(shared("usps.npz"))["X_train"]
+@pytest.mark.parametrize("data", ["digits", "usps"])
+def test_handwritten_digits(kind, precision, tolerance, data):
+    x = load_digits().data if data == "digits" else np.load(shared("usps.npz"))["X_train"]
     model = kind(40, precision=precision).fit(x)
     assert relative_error(model.components_, exact_beta(model, x)) < tolerance

@@ -30,7 +30,7 @@ from streamelm.engine.plan import block_rows_for
 from streamelm.engine.tasks import MapStep, MapTask
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.jobs.prepare import as_model_sees, checked_absence, encoding
-from streamelm.jobs.results import CheckRange, rebuilt_rows, reducer_of
+from streamelm.jobs.results import CheckRange, in_order_of_codes, rebuilt_rows, reducer_of
 from streamelm.matrices import Matrix
 from streamelm.methods.registry import Trait, method_of, methods_with
 from streamelm.model.state import Model
@@ -145,7 +145,8 @@ class Applier:
                 f"{data.name} has {data.n_features} columns, but the model's codes have "
                 f"{self.model.n_components}."
             )
-        return data.with_steps(CheckFinite(drops=missing != "error"))  # rows that are NaN stay so
+        check = CheckFinite(drops=missing != "error")  # rows that are NaN stay so
+        return data.with_steps(*in_order_of_codes(data), check)
 
     def _dtype(self, rows: Dataset, precision: str, asked: DTypeLike | None) -> np.dtype:
         usual = np.dtype(np.float64 if precision == "double" else np.float32)

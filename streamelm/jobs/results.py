@@ -1,6 +1,7 @@
 """What a model's results are: their shape, names and units, and the steps that lead to them."""
 
 import posixpath
+import string
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -56,6 +57,18 @@ class Rebuilt(NamedTuple):
         if schema.columns and not schema.feature_names:
             return schema.columns[0]
         return schema.attributes.get("name") or posixpath.basename(schema.array or "") or "values"
+
+
+def in_order_of_codes(codes: Dataset) -> tuple[Step, ...]:
+    """A table's columns may have been sorted as text, with pca10 before pca2, or else reordered."""
+    names = codes.schema.feature_names or ()
+    stems = {name.rstrip(string.digits) for name in names}
+    if len(stems) != 1 or stems & {*names}:
+        return ()
+    numbers = np.array([int(name.removeprefix(min(stems))) for name in names])
+    is_complete = np.array_equal(np.sort(numbers) - numbers.min(), np.arange(len(names)))
+    is_mixed = is_complete and (np.diff(numbers) < 0).any()
+    return (TakeColumns(np.argsort(numbers)),) if is_mixed else ()
 
 
 def _layout_of_inverse(model: Model, codes: Dataset) -> Layout:

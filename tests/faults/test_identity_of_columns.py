@@ -186,3 +186,11 @@ def test_svmlight_keeps_its_base():
     assert relative_error(model.transform("later.svm"), PCA(3).fit(first).transform(later)) < 1e-6
     model.save("m.npz")
     assert "column 0" in refusal("update", "m.npz", "later.svm", "-o", "more.npz")
+
+
+def test_inverse_takes_named_codes_in_any_order():
+    x = table(300, 15)
+    model = streamelm.PCA(12).set_output(transform="pandas").fit(x)
+    codes = model.transform(x)
+    wanted = model.inverse_transform(codes.to_numpy())
+    np.testing.assert_allclose(model.inverse_transform(codes.sort_index(axis=1)), wanted, atol=1e-5)

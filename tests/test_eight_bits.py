@@ -9,7 +9,7 @@ from streamelm.backends.choice import multiplies_bytes
 from streamelm.engine import plan
 from streamelm.engine.engine import Engine
 from streamelm.engine.sampling import RUNS, sample_runs
-from streamelm.jobs import driver
+from streamelm.jobs import eight_bits
 from streamelm.stats.rounding import forecast
 from support import exact_beta, output, relative_error, store, table, unexplained
 
@@ -71,7 +71,7 @@ def test_other_methods_with_a_hidden_layer(passes, make, y):
 def test_the_forecast_is_the_true_error(monkeypatch):
     found = []
     monkeypatch.setattr(
-        driver, "forecast", lambda *sums: found.append(forecast(*sums)) or found[-1]
+        eight_bits, "forecast", lambda *sums: found.append(forecast(*sums)) or found[-1]
     )
     model = SELMAE(40).fit(X)
     error = relative_error(model.components_, exact_beta(model, X))

@@ -1,12 +1,10 @@
 """The one driver: it samples, runs a method's pass, checks the pass against the sample, and repeats."""
 
-import itertools
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamelm.backends.choice import IN_BYTES, BackendChoice, multiplies_bytes
+from streamelm.backends.choice import IN_BYTES
 from streamelm.backends.standardizer import Standardizer
 from streamelm.data.dataset import Dataset
 from streamelm.data.grid import GridSource
@@ -14,10 +12,11 @@ from streamelm.data.inputs import Input
 from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine, no_rows_left
 from streamelm.engine.plan import Cost
-from streamelm.engine.sampling import in_blocks, thinned
+from streamelm.engine.sampling import thinned
 from streamelm.engine.sums import S
 from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError
+from streamelm.jobs import eight_bits
 from streamelm.matrices import Matrix, is_finite
 from streamelm.methods.base import Method, Sample
 from streamelm.methods.chains import Project
@@ -29,19 +28,8 @@ from streamelm.model.state import FitContext, FitState
 from streamelm.settings import RunSettings
 from streamelm.stats.diagnostics import drift
 from streamelm.stats.moments import Moments
-from streamelm.stats.products import CrossProducts, Statistics
-from streamelm.stats.rounding import forecast
 
 NOTABLE_FRACTION = 0.25  # of the variance, in one row
-TRIAL_MARGIN = 0.92  # of the error that is allowed, so that the pass seldom fails its check
-TRIAL_ROWS_PER_NODE = 3
-
-
-def _rounding_excess(sums: Statistics, all_rows: int) -> float:
-    """The error of β that 8 bits would cause in so many rows, over that which is allowed."""
-    if not (sums.rounding and isinstance(sums.products, CrossProducts)):
-        return math.inf
-    return forecast(sums.products, sums.rounding, sums.columns.n_rows, all_rows).excess
 
 
 def weightless_columns(context: FitContext) -> np.ndarray:
@@ -120,25 +108,6 @@ class Driver:
         cost, seed = method.cost(self.data), method.settings.random_state
         return self.engine.sample(self.data, cost, seed, method.sample_spread)
 
-    def _suits_bytes(self, method: Method, step: SumStep[Statistics], sample: Batch) -> bool:
-        """Whether 8 bits are fine enough for the hidden layer, as a trial on the sample predicts.
-
-        The workers, the chunks and the budget have no say in it.
-        """
-        data, cost = self.data, method.cost(self.data)
-        if not (self.engine.may_use_bytes(data, cost) and multiplies_bytes()):
-            return False
-        n_samples = math.ceil(TRIAL_ROWS_PER_NODE * cost.hidden_nodes / len(sample.rows))
-        seed = method.settings.random_state
-        more = (self.engine.sample(data, cost, seed + i) for i in range(1, n_samples))
-        choice = BackendChoice(precision=IN_BYTES, threads=self.cores)
-        with np.errstate(over="ignore", invalid="ignore"):
-            trial = step(
-                in_blocks(itertools.chain([sample], more), self.engine.plan(data, cost).block_rows),
-                choice.make(),
-            )
-        return trial is not None and _rounding_excess(trial, data.n_rows) <= TRIAL_MARGIN
-
     def _origin(
         self, context: FitContext, moments: Moments, other: FitState | None
     ) -> Standardizer:
@@ -162,12 +131,9 @@ class Driver:
         if precision == "double" or is_inherited or method.needs_double(sample, unit, None):
             return context, thin, "double"
         origin = self._origin(context, sample.moments, other)
-        step = method.step(context, origin, thin.batch, self.data)
-        return (
-            context,
-            thin,
-            IN_BYTES if self._suits_bytes(method, step, batch) else precision,
-        )
+        if eight_bits.passes_trial(method, context, origin, batch, self.data, self.engine):
+            return context, thin, IN_BYTES
+        return context, thin, precision
 
     def _pass(
         self,
@@ -213,7 +179,7 @@ class Driver:
             is_double = True
             if not self.engine.is_in_float64(self.data, method.cost(self.data)):
                 reasons.append("the data needs double precision")
-        if not reasons and state.sums.rounding and _rounding_excess(state.sums, state.n_rows) > 1:
+        if not reasons and eight_bits.is_too_coarse(state.sums):
             reasons.append("8 bits were too coarse for these rows")
         note = None
         if reasons:

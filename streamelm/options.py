@@ -103,7 +103,12 @@ OPTIONS = {
         words=("sqrt",),
         most=1,
     ),
-    "whiten": Option("--whiten", bool, "pca, or with --hidden: give each output unit variance."),
+    "whiten": Option(
+        "--whiten",
+        bool,
+        "pca: give each output unit variance. With --hidden, it is above 1 by as much as the "
+        "nodes miss.",
+    ),
     "solver": Option(
         "--solver",
         str,
@@ -149,7 +154,9 @@ OPTIONS = {
     ),
     "sample": Option("--sample", int, "Fit on this many rows, in runs spread over the data."),
     "normalize": Option(
-        "--normalize", bool, "Give each output row the length 1. Default: only for us-elm."
+        "--normalize",
+        bool,
+        "Give each output row the length 1. Default: only for us-elm with several outputs.",
     ),
     "random_state": Option(
         "--seed", int, "Seed of the weights and the sample. Default: 0.", may_be_zero=True

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamelm
-from streamelm import ELMAE, SELMAE, USELM, ELMClassifier, ELMRegressor, StreamelmWarning
+from streamelm import ELMAE, SELMAE, ELMClassifier, ELMRegressor, StreamelmWarning
 from streamelm.backends.choice import multiplies_bytes
 from streamelm.engine import plan
 from streamelm.engine.engine import Engine
@@ -16,12 +16,14 @@ from support import exact_beta, output, relative_error, store, table, unexplaine
 pytestmark = pytest.mark.skipif(not multiplies_bytes(), reason="the processor has no VNNI")
 ROWS = 140_000
 X = table(ROWS, 48, noise=0.6)
+RNG = np.random.default_rng(2)
 
 
 @pytest.fixture(autouse=True)
 def passes(monkeypatch, kernels):
     """Whether each pass was rounded to 8 bits. These fits count as long enough for a trial."""
     monkeypatch.setattr(plan, "LONG_FLOPS", 0)
+    monkeypatch.setattr(plan, "FEWEST_NODES", 1)
     seen, run_pass = [], Engine.run_pass
 
     def noted(*arguments, **options):
@@ -58,7 +60,6 @@ def test_beta(passes, dtype, kind, activation):
             X[:, :3].argmax(1),
         ),
         (lambda **given: ELMRegressor(20, activation="gaussian", C=1, **given), X[:, :40]),
-        (lambda **given: USELM(2, n_hidden=20, normalize=False, **given), None),
     ],
 )
 def test_other_methods_with_a_hidden_layer(passes, make, y):
@@ -100,13 +101,41 @@ def test_update_and_merge(passes):
         (X[:1500], 20),
         (table(ROWS, 48, noise=0.01), 40),
         (X * np.abs(np.random.default_rng(1).standard_t(4, (ROWS, 1))).astype("f4"), 20),
+        (RNG.binomial(2, 0.1, X.shape).astype("f4"), 20),
+        (np.log1p(RNG.poisson(0.3, X.shape), dtype="f4"), 20),
+        (X[RNG.integers(300, size=ROWS)], 30),
+        (np.resize(table(256, 48, noise=0.6, dtype="u1"), X.shape), 30),
+        (X * (RNG.random((ROWS, 1)) < 0.1), 20),
     ],
-    ids=["short", "ill-conditioned", "heavy tails"],
+    ids=[
+        "short",
+        "ill-conditioned",
+        "heavy tails",
+        "genotypes",
+        "counts",
+        "few distinct rows",
+        "tiled bytes",
+        "padding",
+    ],
 )
 def test_other_fits_keep_16_bits(passes, x, nodes):
     model = SELMAE(nodes).fit(x)
     assert passes == [False]
     assert model.explained_ == pytest.approx(1 - unexplained(model, x), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:A second pass")
+@pytest.mark.parametrize("distinct", [3000, 10_000, 30_000])
+def test_rows_that_repeat_too_seldom_for_the_sample_to_show_it(distinct):
+    x = X[np.arange(ROWS) % distinct]
+    assert_keeps_the_promise(SELMAE(40).fit(x), x)
+
+
+@pytest.mark.filterwarnings("ignore:A second pass")
+@pytest.mark.parametrize("levels", [3, 5, 7, 30, 200])
+def test_floats_with_few_distinct_values(levels):
+    x = np.random.default_rng(levels).integers(levels, size=X.shape).astype("f4")
+    assert_keeps_the_promise(SELMAE(20).fit(x), x)
 
 
 def test_tails_that_the_sample_misses_are_caught_by_the_sums(passes):

@@ -62,8 +62,10 @@ def test_whitening_and_a_share_of_the_variance():
     shares = model.explained_variance_ratio_
     assert shares[:-1].sum() < 0.8 <= shares.sum()
     assert model.transform(X).shape[1] == model.n_components_ == PCA(0.8).fit(X).n_components_
-    with pytest.raises(UsageError, match="10 nodes account for only"):
-        SELMAE(0.99, n_hidden=10).fit(X)
+    with pytest.warns(StreamelmWarning, match="10 nodes explain only .* all their directions"):
+        assert SELMAE(0.99, n_hidden=10).fit(X).n_components_ == 10
+    with pytest.warns(StreamelmWarning, match="variances above 1"):
+        assert SELMAE(5, n_hidden=10, whiten=True).fit_transform(X).var(0).min() > 1
 
 
 def test_fewer_rows_than_outputs_still_give_an_orthonormal_basis():
@@ -91,6 +93,8 @@ def test_refit_keeps_all_nodes_unless_told_otherwise():
     assert len(fewer.partial_fit(X + 1).encoder_.bias) == 50
     with pytest.raises(UsageError, match="has 50 nodes; a larger n_hidden="):
         wide.refit(n_hidden=51)
+    with pytest.raises(UsageError, match="has 50 nodes; a larger n_components="):
+        fewer.refit(n_components=51)
 
 
 def test_refit_of_format_1():

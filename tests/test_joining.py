@@ -83,7 +83,7 @@ def test_inputs_are_known_one_by_one(x):
 
 def test_refit(x):
     run("fit", "a.zarr", "--L", 20, "-o", "a.npz")
-    run("refit", "a.npz", "--L", 8, "--C", 0.5, "-o", "small.npz")
+    run("refit", "a.npz", "--L", 8, "--hidden", 8, "--C", 0.5, "-o", "small.npz")
     large, small = streamelm.load("a.npz"), streamelm.load("small.npz")
     np.testing.assert_array_equal(small.encoder_.weights, large.encoder_.weights[:, :8])
     assert small.C == 0.5

@@ -130,7 +130,7 @@ def test_products_in_8_bits(name, dtype, threads):
         assert relative_error(products.cross, h.T @ t) < 1e-4
         assert relative_error(products.left_sum, left.sum(0)) < 1e-6
         for got, wanted in zip(products.rounding, errors, strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=0.01, atol=1e-9)
+            np.testing.assert_allclose(got[0], wanted, rtol=0.01, atol=1e-9)
 
 
 @byte_tiles

@@ -80,6 +80,14 @@ def test_few_distinct_rows_give_finite_codes(distinct):
     np.testing.assert_allclose(codes.std(0), np.arange(10) < distinct - 1, atol=5e-3)
 
 
+def test_a_strong_ridge_and_a_single_output_leave_real_codes():
+    x = labelled(500)[0]
+    np.testing.assert_allclose(
+        USELM(4, C=1e-9, normalize=False).fit_transform(x).std(0), 1, rtol=1e-3
+    )
+    assert len(np.unique(USELM(1).fit_transform(x))) > 400
+
+
 def test_refit_and_the_flags():
     path = store("x.zarr", x := labelled()[0])
     run("fit", path, "--method", "us-elm", "--hidden", 100, "--L", 3, "-o", "m.npz")

@@ -76,7 +76,7 @@ class Products:
     Only the upper triangle of the Gram matrix has meaning.
     """
 
-    # For each column on the left and on the right, the squared errors of its rounding to 8 bits.
+    # For the left and the right columns, the sums of `stats.products.Rounding`, if there is any.
     rounding: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, left_width: int, right_width: int, xp: ModuleType = np) -> None:

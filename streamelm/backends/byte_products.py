@@ -8,7 +8,7 @@ import numpy as np
 from streamelm.backends.base import Backend, Block
 from streamelm.backends.compiled import CompiledBlock, contiguous
 from streamelm.backends.kernels import bytes as kernels
-from streamelm.backends.kernels.bytes import ERRORS, OFFSET, STEP, TOTAL
+from streamelm.backends.kernels.bytes import ERROR_SQUARES, N_TERMS, OFFSET, STEP, TOTAL
 from streamelm.backends.standardizer import Standardizer
 from streamelm.backends.tiled import Multiplier, TiledProducts, panels_shape
 
@@ -38,10 +38,10 @@ class ByteProducts(TiledProducts):
 
     def __init__(self, left_width: int, right_width: int, multiply: Multiplier) -> None:
         super().__init__(left_width, right_width, multiply)
-        self._errors = np.zeros(left_width), np.zeros(right_width)
+        self._errors = np.zeros((3, left_width)), np.zeros((3, right_width))
         waiting = min(max(8, left_width // 32), 64)  # blocks, whose terms are small beside the sums
         self._left_terms, self._right_terms = (
-            np.zeros((waiting, 4, width)) for width in self._padded_cross.shape
+            np.zeros((waiting, N_TERMS, width)) for width in self._padded_cross.shape
         )
         self._waiting_rows: list[int] = []
 
@@ -95,12 +95,12 @@ class ByteProducts(TiledProducts):
             self.cross[strip] += left[strip] @ for_cross
         self.left_sum += own[TOTAL].sum(0)
         for errors, side in zip(self._errors, (own, other), strict=True):
-            errors += side[ERRORS].sum(0)
+            errors += side[ERROR_SQUARES:].sum(1)
         self._waiting_rows.clear()
 
     def finish(self) -> None:
         """The rounding has added its own squares to the diagonal, which would not average out."""
         if self.rounding is None:
             self._add_offsets()
-            self.gram[np.diag_indices(len(self.gram))] -= self._errors[0]
+            self.gram[np.diag_indices(len(self.gram))] -= self._errors[0][0]
             self.rounding = self._errors

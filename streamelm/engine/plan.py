@@ -19,7 +19,7 @@ RETURNED_BYTES = 16 << 20  # of mapped rows, that a task hands back to be writte
 BASE_BYTES = 330 << 20  # Python with numba, zarr and SciPy loaded, and a compilation under way
 SMALL_FLOPS = 1e9  # about 20 ms in NumPy
 # Below these, 8 bits are too coarse for most data, or save less time than their trial takes.
-ROWS_PER_NODE, LONG_FLOPS = 50, 3e10
+FEWEST_NODES, ROWS_PER_NODE, LONG_FLOPS = 64, 50, 3e10
 LONG_BLOCK_BYTES = 32 << 20
 
 # Rough speeds of one core. They size the partitions, and choose between solvers.
@@ -93,7 +93,7 @@ def format_bytes(count: float) -> str:
 def over_budget(needed: float, allowed: float) -> OverBudgetError:
     return OverBudgetError(
         f"This job needs {format_bytes(needed)} of memory and may use {format_bytes(allowed)}; "
-        "allow that much with `--memory`, or lower `--L`."
+        "allow that much with `--memory`, or lower `--L` or `--hidden`."
     )
 
 
@@ -114,15 +114,19 @@ def block_rows_for(data: Dataset, cost: Cost, scale: int = 1) -> int:
 
 def may_use_bytes(data: Dataset, cost: Cost) -> bool:
     """Whether a pass is worth a trial of products in 8 bits."""
-    is_long = data.n_rows >= ROWS_PER_NODE * cost.hidden_nodes > 0
+    is_long = FEWEST_NODES <= cost.hidden_nodes <= data.n_rows / ROWS_PER_NODE
     return is_long and data.n_rows * cost.flops_per_row >= LONG_FLOPS and not data.format.is_sparse
 
 
 def byte_block_scale(data: Dataset, cost: Cost) -> int:
-    """In 8 bits blocks can be longer, which cuts the traffic to the sums and Python's share."""
+    """In 8 bits blocks can be longer, which cuts the traffic to the sums and Python's share.
+
+    They stay small beside the sums, so that a long fit takes little more memory than a short one.
+    """
     row_bytes = data.source.row_bytes + 4 * cost.hidden_nodes
-    longest = min(LONG_BLOCK_BYTES // row_bytes, data.n_rows // 64)
-    return next(scale for scale in (8, 4, 2, 1) if scale == 1 or scale * BLOCK_ROWS <= longest)
+    if 4 * BLOCK_ROWS * row_bytes <= min(cost.sums_bytes, LONG_BLOCK_BYTES):
+        return 4
+    return 2 if 2 * BLOCK_ROWS * row_bytes <= LONG_BLOCK_BYTES else 1
 
 
 def is_small(data: Dataset, cost: Cost) -> bool:

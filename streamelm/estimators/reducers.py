@@ -194,8 +194,8 @@ class USELM(HasEncoder, Reducer, Additive, UnsupervisedSettings):
         Fit on this many rows, in runs spread over the data.
     random_state : int, default=0
         Seed of the weights and the sample.
-    normalize : bool, default=True
-        Give each output row the length 1, which suits k-means.
+    normalize : bool, optional
+        Give each output row the length 1, which suits k-means. By default, unless L is 1.
     n_hidden : int, optional
         Nodes. By default 2,000, or fewer for fewer rows.
     activation : {"sigmoid", "linear", "tanh", "relu", "hardlim", "sine"}, default="tanh"

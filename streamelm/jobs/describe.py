@@ -5,7 +5,7 @@ from typing import Any
 
 from streamelm.data.dataset import Dataset
 from streamelm.errors import for_python
-from streamelm.methods.registry import METHODS, Trait
+from streamelm.methods.registry import Trait, method_of
 from streamelm.model.state import Model
 
 
@@ -18,19 +18,18 @@ def _column_names(model: Model) -> list[str]:
 
 
 def notes_on(model: Model) -> list[str]:
-    """Those from the last rows that were added, and one on its size as it is solved now."""
-    count = model.n_components
-    if Trait.INVERSE not in METHODS[model.method].traits or count <= model.n_features:
-        return list(model.notes)
-    note = (
-        f"The {count:,} outputs are more than the {model.n_features:,} columns, so the codes are "
-        "larger than the rows."
-    )
-    if hasattr(model.settings, "n_hidden"):
-        note += (
+    """Those from the last rows that were added, and those on the model as it is solved now."""
+    method, count = method_of(model), model.n_components
+    notes = [*model.notes, *method.remarks(model)]
+    if method.has(Trait.INVERSE) and count > model.n_features:
+        remedy = (
             f" For a few outputs from as many nodes, use `--hidden {count}` and a smaller `--L`."
         )
-    return [*model.notes, note]
+        notes.append(
+            f"The {count:,} outputs are more than the {model.n_features:,} columns, so the codes "
+            f"are larger than the rows.{remedy if hasattr(model.settings, 'n_hidden') else ''}"
+        )
+    return notes
 
 
 def describe_model(model: Model, spell: Callable[[str], str] = for_python) -> dict[str, Any]:
@@ -51,9 +50,7 @@ def describe_model(model: Model, spell: Callable[[str], str] = for_python) -> di
         **{name: list(v) if isinstance(v, tuple) else v for name, v in model.metrics.items()},
     }
     if "nmse" in summary:
-        summary["error_of"] = (
-            "decoder" if Trait.DECODER in METHODS[model.method].traits else "codes"
-        )
+        summary["error_of"] = "decoder" if method_of(model).has(Trait.DECODER) else "codes"
     files = [holding.name for holding in model.holdings if holding.stop and holding.place]
     if len(files) > 1:
         summary["inputs"] = files

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from streamelm.backends.base import Backend, Block
 from streamelm.backends.standardizer import Standardizer
 from streamelm.matrices import Matrix
 from streamelm.model.layers import Stage
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 MOST_ANCHORS = 512
 ROWS_PER_ANCHOR = 8  # of the sample; with fewer, the graph of a thin cluster falls apart
@@ -50,32 +46,29 @@ class AnchorGraph:
     projection: Stage  # onto the directions
     anchors: np.ndarray
 
-    def bind(self, backend: Backend) -> "Callable[[Block], csr_array]":
+    def bind(self, backend: Backend) -> Callable[[Block], np.ndarray]:
         """Gives Z: each row's weights on its nearest anchors, which add up to 1.
 
         A weight falls to 0 at the distance of the next anchor (Nie, Wang and Huang 2014). So it
         needs no bandwidth, and does not jump where two anchors change places.
         """
-        from scipy.sparse import csr_array
-
         project = self.projection.bind(backend)
         anchors = self.anchors.astype(backend.dtype)
         half_squares = np.vecdot(anchors, anchors) / 2
 
-        def weights_of(block: Block) -> "csr_array":
+        def weights_of(block: Block) -> np.ndarray:
             closeness = backend.get(project(block)) @ anchors.T
             closeness -= half_squares
             rows = np.arange(len(closeness))
-            nearest = np.empty((len(rows), NEAREST + 1), np.intp)
+            nearest = np.empty((NEAREST + 1, len(rows)), np.intp)
             found = np.empty(nearest.shape)
             for place in range(NEAREST + 1):  # several times as fast as a partition
-                nearest[:, place] = best = closeness.argmax(1)
-                found[:, place] = closeness[rows, best]
+                nearest[place] = best = closeness.argmax(1)
+                found[place] = closeness[rows, best]
                 closeness[rows, best] = -np.inf
-            weights = found[:, :-1] - found[:, -1:] + np.finfo(float).tiny
-            weights /= weights.sum(1, keepdims=True)
-            starts = NEAREST * np.arange(len(rows) + 1)
-            parts = weights.astype(backend.dtype).ravel(), nearest[:, :-1].ravel(), starts
-            return csr_array(parts, closeness.shape)
+            weights = found[:-1] - found[-1] + np.finfo(float).tiny
+            z = np.zeros_like(closeness)
+            z[rows, nearest[:-1]] = weights / weights.sum(0)
+            return z
 
         return weights_of

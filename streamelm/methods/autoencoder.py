@@ -25,6 +25,7 @@ from streamelm.methods.base import (
     Sample,
     check_orthonormal,
     hidden_nodes,
+    too_few_nodes,
     with_first_nodes,
 )
 from streamelm.methods.chains import Chain, output_layer
@@ -244,21 +245,19 @@ class OrthogonalAutoencoder(Method):
         count = min(self._nodes, state.n_features) if fraction else self.settings.n_components
         found = right_singular_pairs(root, count)
         found = found._replace(values=found.values / state.n_rows)
-        most = state.n_rows * found.values.sum() / sum_of_squares(state)
-        if fraction and 0 < most < fraction and count < state.n_features:
-            raise UsageError(
-                f"{self._nodes:,} nodes account for only {most:.1%} of the variance; ask for less "
-                "with `--L`, or raise `--hidden`."
-            )
-        return principal_solution(state, self.settings, found, noise=noise)
+        solution = principal_solution(state, self.settings, found, noise=noise)
+        share = np.einsum("ij,ij->", root, root) / sum_of_squares(state)
+        solution.metrics["explained_by_all_nodes"] = explained_fraction(state, share)
+        return solution
 
     def resize(self, state: FitState) -> FitState:
         method = self.with_settings(
             n_hidden=self.settings.n_hidden or vars(state.settings)["n_hidden"]
         )
-        flag = "--hidden" if method.settings.n_hidden else "--L"
+        if self.settings.n_components > hidden_nodes(state):
+            raise too_few_nodes(state, "--L")
         method._check_sizes(state.n_features)
-        return with_first_nodes(state, method.settings, method._nodes, flag=flag)
+        return with_first_nodes(state, method.settings, method._nodes, flag="--hidden")
 
     def refit_defaults(self, state: FitState, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Fewer outputs keep all the nodes, unless they are more than there are directions."""
@@ -267,6 +266,16 @@ class OrthogonalAutoencoder(Method):
         if is_fewer and changes["n_components"] <= state.n_features:
             return {"n_hidden": hidden_nodes(state)}
         return {}
+
+    def remarks(self, model: Model) -> list[str]:
+        reach = model.solution.metrics.get("explained_by_all_nodes", 1)
+        start = f"The {self._nodes:,} nodes explain only {reach:.1%} of the variance, so"
+        remedy = "a new fit with more `--hidden` does better"
+        if (wanted_fraction(self.settings) or 0) > reach + 1e-3:
+            return [f"{start} all their directions are kept; {remedy}."]
+        if self.settings.whiten and reach < 0.95:
+            return [f"{start} whitened outputs have variances above 1; {remedy}."]
+        return []
 
     def in_order(self, model: Model, count: int) -> Solution:
         if self._has_more_nodes:

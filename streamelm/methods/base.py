@@ -163,6 +163,10 @@ class Method(ABC):
         """The settings that go with these changes in a `refit`, unless they are given too."""
         return {}
 
+    def remarks(self, model: Model) -> list[str]:
+        """What the user should know of this solution."""
+        return []
+
     def in_order(self, model: Model, count: int) -> Solution | None:
         """With at least `count` components, the first of which are what a smaller L would give."""
         return None if model.solution.shares is None else model.solution
@@ -225,6 +229,12 @@ def hidden_nodes(state: FitState) -> int:
     return len(state.context.encoder.bias)
 
 
+def too_few_nodes(state: FitState, flag: str) -> UsageError:
+    return UsageError(
+        f"The model has {hidden_nodes(state)} nodes; a larger `{flag}` needs a new fit."
+    )
+
+
 def with_first_nodes(
     state: FitState, settings: MethodSettings, count: int, *, flag: str = "--L"
 ) -> FitState:
@@ -232,9 +242,7 @@ def with_first_nodes(
     encoder = state.context.encoder
     assert encoder
     if count > len(encoder.bias):
-        raise UsageError(
-            f"The model has {len(encoder.bias)} nodes; a larger `{flag}` needs a new fit."
-        )
+        raise too_few_nodes(state, flag)
     products: Any = state.sums.products
     return state.replace(
         settings=settings,

@@ -26,19 +26,19 @@ from streamelm.model.state import FitContext, FitState, Model, Solution
 from streamelm.options import ACTIVATIONS, OPTIONS, Option
 from streamelm.settings import ReducerSettings
 from streamelm.stats.moments import ColumnSums
-from streamelm.stats.products import CrossProducts, Rounding, Statistics
+from streamelm.stats.products import CrossProducts, Statistics
 
 NODES = 2000
 FEWEST_NODES = 200  # where the rows are fewer still
 RIDGE = 1e-4  # of the mean diagonal of the centred HᵀH
-SMALLEST_RIDGE = 1e-7  # below it lies the sums' rounding
+SMALLEST_RIDGE, NULL_VARIANCE = 1e-7, 1e-6  # of the same; below them lies the sums' rounding
 
 
 @dataclass(eq=False, repr=False)
 class UnsupervisedSettings(ReducerSettings):
     n_components: int = 10
     _: KW_ONLY
-    normalize: bool = True
+    normalize: bool | None = None  # type: ignore[assignment]
     n_hidden: int | None = None
     activation: str = "tanh"
     C: float | None = None
@@ -59,28 +59,21 @@ class LaplacianStep:
 
     def __call__(self, batches: Iterable[Batch], backend: Backend) -> Statistics | None:
         encode, weights_of = self.hidden.bind(backend), self.graph.bind(backend)
-        nodes, n_anchors = len(self.hidden.origin.shift), len(self.graph.anchors)
-        products, by_anchor = backend.products(nodes), np.zeros((n_anchors, nodes))
-        degrees, squares = np.zeros((2, n_anchors))
-        columns = None
+        plain = Standardizer.identity(len(self.graph.anchors))
+        # Z is sparse, but as a dense operand it meets the same rounded H as HᵀH does. The errors
+        # then cancel in HᵀLH, which is the small difference of the two.
+        products = backend.products(len(self.hidden.origin.shift), len(plain.shift))
+        columns, degrees = None, None
         for batch in batches:
             x = backend.block(batch.values, self.hidden.stage.standardizer)
-            h, z = encode(x), weights_of(x)
-            products.add(h)
-            by_anchor += z.T @ backend.get(h.values)
-            degrees += np.bincount(z.indices, z.data, n_anchors)
-            squares += np.bincount(z.indices, z.data**2, n_anchors)
+            z = backend.block(weights_of(x), plain)
+            products.add(encode(x), z)
+            degrees = add(degrees, ColumnSums.of(z, batch.rows))
             columns = add(columns, ColumnSums.of(x, batch.rows))
         if columns is None:
             return None
-        sums = replace(
-            CrossProducts.of(products, backend, self.hidden.origin, columns.n_rows),
-            right=Standardizer.identity(n_anchors),
-            cross=by_anchor.T,
-            right_sum=degrees,
-            right_squares=squares,
-        )
-        return Statistics(columns, sums, Rounding.of(products))
+        sums = CrossProducts.of(products, backend, self.hidden.origin, columns.n_rows, degrees)
+        return Statistics(columns, sums)
 
 
 def laplacian_sums(products: CrossProducts) -> tuple[np.ndarray, np.ndarray]:
@@ -106,11 +99,11 @@ class UnsupervisedELM(Method):
     def cost(self, data: Dataset) -> Cost:
         width, nodes, n_anchors = data.n_features, self._nodes(), anchors.MOST_ANCHORS
         cost = Cost(
-            flops_per_row=2 * data.format.cells * (nodes + anchors.DIRECTIONS) + nodes**2,
-            cells_per_row=data.format.cells + 2 * nodes + n_anchors,
-            hidden_nodes=nodes,
+            flops_per_row=2 * data.format.cells * (nodes + anchors.DIRECTIONS)
+            + nodes * (nodes + 2 * n_anchors),
+            cells_per_row=data.format.cells + nodes + 2 * n_anchors,
             sums_bytes=8 * (nodes + 48) * (nodes + n_anchors + 48),
-            task_bytes=4 * (width + n_anchors) * nodes,
+            task_bytes=4 * width * nodes,
             shared_bytes=width * (2 * nodes + 32 * anchors.DIRECTIONS),
             solve_bytes=8 * nodes * (4 * nodes + 2 * n_anchors),
         )
@@ -152,7 +145,7 @@ class UnsupervisedELM(Method):
             except np.linalg.LinAlgError:  # the ridge is lost in the sums' rounding
                 ridge *= 10
         # With fewer distinct rows than outputs, some directions hold nothing, and stay at 0.
-        is_real = found.values > 1e-2
+        is_real = found.values > NULL_VARIANCE * unit * np.vecdot(found.vectors, found.vectors)
         std = np.sqrt(np.where(is_real, found.values, np.inf) / state.n_rows)
         beta = with_sign_rule(found.vectors).T / std
         centre = products.left.shift + products.left_sum / state.n_rows

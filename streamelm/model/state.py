@@ -150,7 +150,8 @@ class Model(FitState):
     @property
     def normalizes(self) -> bool:
         """Whether each row of codes gets the length 1."""
-        return getattr(self.settings, "normalize", False)
+        asked = getattr(self.settings, "normalize", False)
+        return self.n_components > 1 if asked is None else asked  # of one, only the sign is left
 
     def training_error(self, explained: float) -> dict[str, float]:
         """With the NMSE that goes with it, on the one scale that serves all methods."""

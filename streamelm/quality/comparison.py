@@ -19,6 +19,7 @@ from streamelm.methods.registry import (
     given_for,
     make_method,
     methods_with,
+    settings_of,
 )
 from streamelm.model.state import FitState, Model
 from streamelm.options import OPTIONS, number_or_word
@@ -36,15 +37,17 @@ def _parse(name: str) -> tuple[str, dict[str, Any]]:
     kind, *words = (word.strip() for word in name.lower().split(":"))
     if kind not in (reducers := methods_with(Trait.TRANSFORM)):
         raise UsageError(f"`--methods` takes {', '.join(reducers)}, not {kind}.")
-    spellings = {option.flag[2:].lower(): key for key, option in OPTIONS.items()}
-    spellings |= {key.lower(): key for key in OPTIONS}
+    own = settings_of(kind)
+    spellings = {spelling.lower(): key for key in own for spelling in (key, OPTIONS[key].flag[2:])}
     settings = {}
     for word in words:
         spelling, has_value, text = (part.strip() for part in word.partition("="))
-        if not has_value and spelling not in spellings:
+        if not has_value and spelling.startswith("no-"):
+            spelling, text = spelling.removeprefix("no-"), "false"
+        elif not has_value and spelling not in spellings:
             spelling, text = "activation", spelling
         if (key := spellings.get(spelling)) is None:
-            raise UsageError(f"{spelling}, in {name}, is not a setting.")
+            raise UsageError(f"{spelling}, in {name}, is not a setting of {kind}.")
         if key in _SHARED_BY_ALL:
             raise UsageError(
                 f"`{OPTIONS[key].flag}` is the same for all methods, so {name} is wrong."

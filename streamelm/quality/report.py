@@ -38,7 +38,7 @@ th, td { padding: .25rem 1rem .25rem 0; text-align: left; border-bottom: 1px sol
 .figures { display: flex; flex-wrap: wrap; gap: 1.2rem }
 figure { margin: 0; flex: 0 1 30rem } figure.wide { flex-basis: 100% } img { width: 100% }
 figcaption, dl { color: #555; font-size: .9rem }
-.scrolls { overflow-x: auto } .scrolls td { white-space: nowrap }
+.scrolls { overflow-x: auto } .scrolls td + td { white-space: nowrap }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem } dd { margin: 0 }
 """
 _CAPTIONS = {
@@ -208,9 +208,11 @@ class Report:
             for name, model in models.items():
                 name = f"{name} (L = {model.n_components})"
                 codes = sample.codes(model)
-                # An embedding's outputs have equal variances, and the smoothest come first.
-                is_embedding = model.solution.intercept is not None
-                scatter = plots.scatter(codes[:, :2] if is_embedding else codes, sample.labels)
+                # Principal components and an embedding's outputs come with the best first.
+                is_ordered = (
+                    model.solution.shares is not None or model.solution.intercept is not None
+                )
+                scatter = plots.scatter(codes[:, :2] if is_ordered else codes, sample.labels)
                 scatters.append(
                     _image(scatter, f"{len(sample.batch.rows):,} rows, reduced by {name}.")
                 )

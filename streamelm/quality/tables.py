@@ -11,7 +11,7 @@ LABELS = {
     "seconds": "time",
     "r2": "R²",
 }
-_FRACTIONS = ("explained", "decoder_explained", "accuracy", "recall")
+_FRACTIONS = ("explained", "decoder_explained", "explained_by_all_nodes", "accuracy", "recall")
 
 
 def label(name: str) -> str:

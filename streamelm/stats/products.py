@@ -276,7 +276,11 @@ class ClassScatter(Sums, kind="class scatter"):
 
 @dataclass(eq=False)
 class Rounding(Sums, kind="rounding"):
-    """For each column on the left and on the right, the squared errors of its rounding to 8 bits."""
+    """The errors of rounding to 8 bits, for the columns on the left and on the right.
+
+    Each has three rows: the sums of their squares, of their products with a sign that is random
+    but the same for equal rows, and of their products with the centred values.
+    """
 
     left: np.ndarray
     right: np.ndarray

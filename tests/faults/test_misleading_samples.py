@@ -146,7 +146,8 @@ def hard_rows(kind, rng, rows=24_000, width=300):
 @pytest.mark.parametrize("method", methods_with(Trait.ADDITIVE))
 def test_fit_pieces_update_and_merge_agree(method, kind, rng):
     x, y = hard_rows(kind, rng)
-    make = lambda: ESTIMATORS[method](10 if method == "pca" else 40)  # noqa: E731
+    size = 10 if method in ("pca", "us-elm") else 40  # further eigenvalues nearly tie
+    make = lambda: ESTIMATORS[method](size)  # noqa: E731
     cuts = np.sort([9000, *rng.integers(9001, len(x), 3)])
     pieces = list(zip(np.split(x, cuts), np.split(y, cuts), strict=True))
     first = make().fit(*pieces[0])

@@ -10,8 +10,10 @@ from streamelm.backends.kernels.jit import Kernel
 from streamelm.backends.kernels.packing import inlined, like, spread_words, use_widest_vectors
 
 SIGN_BITS = -0x7F7F7F80  # 0x80 in every byte of a word
-# The rows of a block's terms. A standardised value is step × its byte + offset.
-STEP, OFFSET, TOTAL, ERRORS = range(4)
+# The rows of a block's terms. A standardised value is step × its byte + offset. Of the rounding
+# errors, there are their squares, and their products with the rows' signs and the centred values.
+STEP, OFFSET, TOTAL, ERROR_SQUARES, ERROR_SIGNED, ERROR_SLOPE = range(6)
+N_TERMS = 6
 
 
 @inlined
@@ -44,6 +46,13 @@ def _four_rows(
     last = len(raw) - 1
     a, b = raw[min(first, last)], raw[min(first + 1, last)]
     return a, b, raw[min(first + 2, last)], raw[min(first + 3, last)]
+
+
+@inlined
+def _sign(row: np.ndarray, width: int) -> np.float32:
+    """1 or −1 as if at random, but the same for equal rows."""
+    mixed = np.float32(0.75 * row[width // 4] + 0.57 * row[width // 2] + 0.32 * row[3 * width // 4])
+    return np.float32(1 if (mixed.view(np.uint32) >> 8) * 0x9E3779B1 & 1 << 31 else -1)
 
 
 @inlined
@@ -84,8 +93,11 @@ def byte_rounder(applies_tanh: bool) -> Callable[..., None]:
                 per_unit[k] = 255 / (high[k] - low[k])
         words, totals = np.zeros(out.shape[0] * out.shape[2], np.int32), np.zeros(width, np.int32)
         lost, squares = np.zeros(width, np.float32), np.zeros(width, np.float32)
+        slopes, signed = np.zeros(width, np.float32), np.zeros(width, np.float32)
         for quad in range(out.shape[1]):
             four, present = _four_rows(raw, 4 * quad), rows - 4 * quad
+            signs = _sign(four[0], width), _sign(four[1], width)
+            more_signs = _sign(four[2], width), _sign(four[3], width)
             for k in range(width):
                 least, up = low[k], per_unit[k]
                 a, p = _level(like(four[0][k], low), least, up, applies_tanh, present > 0)
@@ -96,13 +108,19 @@ def byte_rounder(applies_tanh: bool) -> Callable[..., None]:
                 totals[k] += np.int32(a + b + c + d - 4 * 128)
                 lost[k] += p + q + r + s
                 squares[k] += p * p + q * q + r * r + s * s
+                signed[k] += p * signs[0] + q * signs[1] + r * more_signs[0] + s * more_signs[1]
+                slopes[k] += p * (np.float32(a) + p) + q * (np.float32(b) + q)
+                slopes[k] += r * (np.float32(c) + r) + s * (np.float32(d) + s)
             spread_words(words, out, quad)
         for k in range(width):
             step, mean_lost = factor[k] / per_unit[k] if per_unit[k] else 0.0, lost[k] / rows
             terms[STEP, k] = step
             terms[OFFSET, k] = (low[k] - shift[k]) * factor[k] + step * (128 + mean_lost)
             terms[TOTAL, k] = step * totals[k] + rows * terms[OFFSET, k]
-            terms[ERRORS, k] = step * step * (squares[k] - lost[k] * mean_lost)
+            mean_level = totals[k] / rows + 128 + mean_lost
+            terms[ERROR_SQUARES, k] = step * step * (squares[k] - lost[k] * mean_lost)
+            terms[ERROR_SIGNED, k] = step * signed[k]
+            terms[ERROR_SLOPE, k] = step * step * (slopes[k] - lost[k] * mean_level)
 
     return Kernel(round_to_bytes)
 

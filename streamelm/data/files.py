@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from streamelm.data.locations import Location
+from streamelm.data.locations import Location, with_retries
 from streamelm.data.temporary import Temporary
 from streamelm.errors import StreamelmError
 from streamelm.records import digest
@@ -81,7 +81,7 @@ class File(Stored):
             return cls(location, location.path, stamp, stamp)
         system, remote = location.filesystem()
         copy = Temporary()
-        system.get_file(remote, os.fspath(copy))
+        with_retries(lambda: system.get_file(remote, os.fspath(copy)))
         with open(copy, "rb") as file:
             return cls(location, copy, stamp, hashlib.file_digest(file, "sha256").hexdigest())
 

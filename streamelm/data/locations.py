@@ -4,11 +4,13 @@ import base64
 import io
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from streamelm.errors import MissingFileError, StreamelmError, reason
@@ -17,14 +19,31 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 PathLike = str | os.PathLike[str]
+T = TypeVar("T")
 
 _SCHEMES = {"gcs": "gs", "s3a": "s3"}  # one name for each place
 _HOST = re.compile(r"(\[[^\]]*\]|[^/?#:@]*)(:\d+)?(?=[/?#]|$)")
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz)$")
+_RETRY_WAITS = (0.2, 1.0, 3.0)  # seconds
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 def is_url(text: object) -> bool:
     return "://" in str(text)
+
+
+def with_retries(request: Callable[[], T]) -> T:
+    """Try again where a server is busy or a connection breaks, but not after a refusal."""
+    for wait in _RETRY_WAITS:
+        try:
+            return request()
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # each file system has errors of its own
+            if getattr(error, "status", 500) not in _PASSING_STATUSES:
+                raise
+        time.sleep(wait)
+    return request()
 
 
 def _split_user(rest: str) -> tuple[str, str]:
@@ -133,7 +152,8 @@ class Location:
             if not self.is_url:
                 return open(self.path, "rb")
             system, path = self.filesystem()
-            return io.BytesIO(system.cat_file(path))  # one request, and no need for ranges
+            # One request, and no need for ranges.
+            return io.BytesIO(with_retries(partial(system.cat_file, path)))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -151,6 +171,11 @@ class Location:
             ) from None
         except Exception as error:
             status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
+            if type(error).__name__ == "NoCredentialsError":  # of botocore, which may be absent
+                raise StreamelmError(
+                    f"No credentials were found for {self}; set them, or for a public bucket set "
+                    "the environment variable FSSPEC_S3_ANON=true."
+                ) from None
             if isinstance(error, PermissionError) or status in (401, 403):
                 remedy = "credentials" if self.is_url else "permissions"
                 raise StreamelmError(f"Access to {self} is denied; check the {remedy}.") from None

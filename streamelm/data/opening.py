@@ -47,10 +47,11 @@ def _open_paths(typed: Sequence[PathLike], options: ReadOptions) -> list[Input]:
     parts = [part for path in typed for part in paths.expand(path)]
     inputs: list[Input] = []
     default_arrays = set()
-    for part in parts:
+    for i, part in enumerate(parts):
         like = options.like or (inputs[0].schema if inputs else None)
+        later = [] if inputs else [each.location for each in parts[i + 1 :]]
         try:
-            inputs.append(formats.open_part(part, replace(options, like=like)))
+            inputs.append(formats.open_part(part, replace(options, like=like, later_files=later)))
         except NoRowsError:
             if not inputs and part is parts[-1]:
                 raise

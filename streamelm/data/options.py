@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from streamelm.data.locations import Location
 from streamelm.data.schema import Schema
 from streamelm.errors import StreamelmError, UsageError
 
@@ -27,6 +28,7 @@ class ReadOptions:
     strict: bool = False
     absent: str = "refuse"
     like: Schema | None = None  # of a model, or of the first file: fills in what is not asked for
+    later_files: Sequence[Location] = ()  # of the data set, given to its first file
 
     def __post_init__(self) -> None:
         if self.absent not in ("refuse", "fill") or (self.strict and self.absent == "fill"):

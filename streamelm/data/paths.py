@@ -2,10 +2,12 @@
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from streamelm.data.locations import Location, PathLike, is_url
@@ -15,7 +17,7 @@ METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 _NOT_DATA = re.compile(
     r"^[._]|^(readme|licen[cs]e)(\.txt)?$|\.(md|json|html|ya?ml|crc|log)$|\.checkpoint$", re.I
 )
-_INSIDE_FILE = re.compile(r"(.*?\.(?:h5ad|h5|hdf5|nc|npz|mat|csv|tsv))/(.+)", re.I)
+_INSIDE_FILE = re.compile(r"(.*?\.(?:h5ad|loom|h5|hdf5|nc|npz|mat|csv|tsv))/(.+)", re.I)
 # Their logs say which of the Parquet files beside them still count.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -56,16 +58,20 @@ def _through_its_group(location: Location) -> Part:
     return Part(location, "/".join(inner))
 
 
+def _table_format(folder: object, name: str) -> StreamelmError:
+    return StreamelmError(
+        f"{folder} is a {name} table, whose files also hold deleted rows; export it as plain "
+        "Parquet, or pass its batches in Python."
+    )
+
+
 def _check_plain_files(files: Sequence[str]) -> None:
     """Refuse the Parquet files of a table format, which also hold deleted or uncommitted rows."""
     tables = [Path(file).absolute() for file in files if "parquet" in file.lower()]
     for folder in {parent for table in tables for parent in table.parents}:
         for log, name in _TABLE_LOGS.items():
             if any(folder.glob(log)):
-                raise StreamelmError(
-                    f"{folder} is a {name} table, whose files also hold deleted rows; export it "
-                    "as plain Parquet, or pass its batches in Python."
-                )
+                raise _table_format(folder, name)
 
 
 def _shards(folder: str) -> list[str]:
@@ -79,11 +85,39 @@ def _shards(folder: str) -> list[str]:
     return found
 
 
+def _remote_shards(folder: Location) -> list[Location]:
+    """The files and stores below a folder of an object store, from one listing."""
+    system, root = folder.filesystem()
+    keys = [key[len(root) + 1 :] for key in system.find(root)]
+    for log, name in _TABLE_LOGS.items():
+        if any(fnmatch(key, f"{log}*") for key in keys):
+            raise _table_format(folder, name)
+    stores = {posixpath.dirname(key) for key in keys if posixpath.basename(key) in METADATA_FILES}
+    found = set()
+    for key in keys:
+        outer = (str(parent) for parent in reversed(PurePosixPath(key).parents))
+        shard = next((parent for parent in outer if parent in stores), key)
+        if all(name and not _NOT_DATA.search(name) for name in shard.split("/")):
+            found.add(shard)
+    return [folder / key for key in sorted(found, key=natural)]
+
+
+def _is_remote_folder(location: Location) -> bool:
+    if location.is_web or is_store(location):
+        return False
+    system, path = location.filesystem()
+    with location.explained():  # a file may be readable where nothing may be listed
+        return not system.isfile(path) and system.isdir(path)
+
+
 def _folder_parts(folder: Location) -> list[Part]:
     with folder.explained():
-        names = sorted(_shards(os.path.expanduser(folder.name)), key=natural)
-    _check_plain_files(names)
-    shards = list(map(Location.parse, names))
+        if folder.is_url:
+            shards = _remote_shards(folder)
+        else:
+            names = sorted(_shards(os.path.expanduser(folder.name)), key=natural)
+            _check_plain_files(names)
+            shards = list(map(Location.parse, names))
     kinds = sorted({shard.suffix or "no suffix" for shard in shards})
     if len(kinds) != 1:
         held = f"files of several kinds ({listed(kinds)}); choose some with a glob"
@@ -96,7 +130,8 @@ def _folder_parts(folder: Location) -> list[Part]:
 def _remote_parts(location: Location) -> list[Part]:
     if "*" not in location.path or location.is_web:
         if not (inside := _INSIDE_FILE.fullmatch(location.path)):
-            return [_through_its_group(location)]
+            is_folder = _is_remote_folder(location)
+            return _folder_parts(location) if is_folder else [_through_its_group(location)]
         for _ in inside[2].split("/"):
             location = location.parent
         return [Part(location, inside[2])]
@@ -106,9 +141,7 @@ def _remote_parts(location: Location) -> list[Part]:
         if "parquet" in "".join(matches[:1]).lower():
             root = pattern.partition("*")[0].rpartition("/")[0]
             if system.exists(f"{root}/_delta_log"):
-                raise StreamelmError(
-                    f"{location} is in a Delta Lake table; export it as plain Parquet."
-                )
+                raise _table_format(location, "Delta Lake")
     if not matches:
         raise MissingFileError(f"Nothing matches {location}.")
     each = (Location.parse(system.unstrip_protocol(match)) for match in matches)

@@ -176,7 +176,7 @@ class CscSource(SparseSource):
         return scipy.sparse.hstack([strip.read(start, stop) for strip in self._strips], "csr")
 
 
-def _sample_axis(axes: tuple[int, ...], name: str) -> int:
+def sample_axis_of(axes: tuple[int, ...], name: str) -> int:
     if len(axes) > 1:
         raise StreamelmError(f"{name} is sparse, so only one of its axes can count the rows.")
     return axes[0]
@@ -186,7 +186,7 @@ def from_scipy(
     matrix: Any, name: str, axes: tuple[int, ...] = (0,), *, is_loaded: bool = False
 ) -> Source:
     """From a SciPy matrix or array of any sparse format."""
-    axis = _sample_axis(axes, name)
+    axis = sample_axis_of(axes, name)
     rows = (matrix.T if axis else matrix).tocsr()
     arrays = rows.data, rows.indices, rows.indptr
     vectors = [GridSource(a, name, is_loaded=is_loaded) if len(a) else None for a in arrays]
@@ -202,7 +202,7 @@ def from_vectors(
     is_csr: bool,
 ) -> Source:
     """A stored CSR or CSC matrix. The transpose of one is the other."""
-    axis = _sample_axis(axes, name)
+    axis = sample_axis_of(axes, name)
     stored_shape = shape if is_csr else shape[::-1]
     if is_csr == (axis == 0):
         return CsrSource(vectors, stored_shape, name, axis)

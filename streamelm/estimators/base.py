@@ -18,6 +18,7 @@ from streamelm.data.dataset import Dataset
 from streamelm.data.locations import Location, PathLike
 from streamelm.data.opening import is_path, join_inputs, open_like
 from streamelm.data.readers.libraries import library_of
+from streamelm.data.readers.sliceable import is_sliceable
 from streamelm.data.schema import Schema
 from streamelm.data.writers.outputs import Output
 from streamelm.engine.engine import Engine
@@ -49,6 +50,8 @@ def _is_ready(data: Data) -> bool:
         return data.ndim > 1 and 0 not in data.shape and data.dtype.kind in "biuf"
     if library_of(data) == "pandas":
         return data.ndim == 2
+    if not library_of(data) and is_sliceable(data):
+        return len(data.shape) > 1
     return is_path(data) or bool(library_of(data)) or isinstance(data, Dataset | Iterator)
 
 

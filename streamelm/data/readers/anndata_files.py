@@ -61,6 +61,13 @@ def with_annotation(tree: Hierarchy, path: str, rows: Input, options: ReadOption
     return with_names(rows, _index(tree, table), options, mask)
 
 
+def _columns(tree: Hierarchy, table: str) -> dict[str, np.ndarray]:
+    """Of a table that the file keeps in another layout than AnnData's."""
+    paths = sorted(path for path in tree.members if path.startswith(f"{table}/"))
+    found = {path.removeprefix(f"{table}/"): read_labels(tree, path) for path in paths}
+    return {name: labels.values_of(each).ravel() for name, each in found.items() if each}
+
+
 def read_table(tree: Hierarchy, table: str, open_root: OpenRoot) -> "pd.DataFrame":
     """All of `obs` or `var`."""
     io = require("anndata.io", "anndata", f"The {table} of {tree.name}")
@@ -68,7 +75,10 @@ def read_table(tree: Hierarchy, table: str, open_root: OpenRoot) -> "pd.DataFram
 
     with open_root() as root, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about older layouts
-        found = io.read_elem(root[table])
+        found = io.read_elem(root[table]) if table in root else _columns(tree, table)
+    if isinstance(found, dict):
+        index = found.pop(tree[table].attributes.get("_index"), None)
+        return pd.DataFrame(found, index)
     if isinstance(found, pd.DataFrame):
         return found
     return pd.DataFrame(found, _index(tree, table)).iloc[:, 1:]  # before AnnData 0.7

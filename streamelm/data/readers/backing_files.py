@@ -74,6 +74,8 @@ def files_behind(data: Any) -> Iterator[Stored]:
         yield from _behind_xarray(data)
     elif library == "pandas" and data.ndim == 2 and data.size:
         yield from files_behind(data.iloc[:, 0].to_numpy())
+    elif library == "pyarrow":
+        yield from (_file(path) for path in getattr(data, "files", ()) if os.path.isfile(path))
     elif library == "dask" and hasattr(data, "chunks"):
         for held in arrays_in_graph(data):
             if isinstance(held, str) and held.endswith(".npy"):

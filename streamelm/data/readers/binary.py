@@ -39,7 +39,8 @@ def read_cifar(file: File) -> Container:
     labels = RawArray(file.path, byte, (rows,), strides=(CIFAR_RECORD,))
     if rest or labels[:1000].max() > 9:
         raise StreamelmError(
-            f"{file.name} is not a whole CIFAR-10 batch, and no other .bin file is known."
+            f"{file.name} is not a whole CIFAR-10 batch, and no other .bin file is known; save it "
+            "as .npy, or word vectors as text."
         )
     images = RawArray(file.path, byte, (rows, 3, 32, 32), 1, strides=(CIFAR_RECORD, 1024, 32, 1))
     members = {

@@ -9,7 +9,7 @@ from streamelm.data.identity import FrameIdentity, Identity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.raw import RawArray
-from streamelm.data.readers import anndata_files, cf
+from streamelm.data.readers import anndata_files, cf, time_steps
 from streamelm.data.readers.anndata_files import OpenRoot, is_anndata
 from streamelm.data.readers.array_labels import labels_of_rows, read_labels
 from streamelm.data.readers.columns import with_names
@@ -76,6 +76,9 @@ class Container:
         if is_group:
             problem = f"{tree.name_of(asked)} holds {len(choices) or 'no'} arrays of numbers"
         remedy = f"; choose one of {listed(choices)} with `--array`" if choices else ""
+        if is_group and not choices and tree.name.startswith(("http://", "https://")):
+            problem = f"{tree.name_of(asked)} cannot list its arrays"
+            remedy = "; name one with `--array`"
         raise StreamelmError(f"{problem}{remedy}.")
 
     def _rows(self, path: str, options: ReadOptions) -> Input:
@@ -105,7 +108,13 @@ class Container:
 
     def open(self, options: ReadOptions) -> Input:
         tree, path = self._tree, self._choose(options)
-        rows = self._rows(path, options)
+        if time_steps.is_time_step(tree, path, options):
+            cube = Container(tree.name, time_steps.with_time_axis(tree, path))
+            return cube._open_array(path, replace(options, sample_axes=(0,)))
+        return self._open_array(path, options)
+
+    def _open_array(self, path: str, options: ReadOptions) -> Input:
+        tree, rows = self._tree, self._rows(path, options)
         rows = replace(rows, identity=self._identity(path, rows.schema))
         if isinstance(asked := options.labels or tree[""].attributes.get("labels"), str):
             found = labels_of_rows(tree, asked, rows.schema, is_selecting=options.is_selecting)

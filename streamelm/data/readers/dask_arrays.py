@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,18 @@ from streamelm.errors import StreamelmError
 
 if TYPE_CHECKING:
     import dask.array
+
+
+def computed(array: "dask.array.Array") -> Any:
+    """By the caller's scheduler, which may hold the chunks; or else in this thread, one of many."""
+    import dask.base
+
+    return array.compute(scheduler=dask.base.get_scheduler() or "sync")
+
+
+def check_sizes_known(array: "dask.array.Array", name: str) -> None:
+    if any(math.isnan(size) for size in array.shape):
+        raise StreamelmError(f"{name} has chunks of unknown size; call compute_chunk_sizes().")
 
 
 def _unmasked(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -36,8 +48,7 @@ class DaskSource(GridSource):
         sample_axes: tuple[int, ...],
         stored: Source | None = None,
     ) -> None:
-        if any(math.isnan(size) for size in array.shape):
-            raise StreamelmError(f"{name} has chunks of unknown size; call compute_chunk_sizes().")
+        check_sizes_known(array, name)
         super().__init__(array, name, sample_axes, chunks=array.chunksize)
         if is_masked(array._meta):
             self.format = self.format.as_float()
@@ -57,10 +68,7 @@ class DaskSource(GridSource):
         return self._table
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        import dask.base
-
-        # The caller's scheduler, which may hold the chunks; or else this thread, one of many.
-        return self._table[start:stop].compute(scheduler=dask.base.get_scheduler() or "sync")
+        return computed(self._table[start:stop])
 
     def slabs(self, rows: range, slab_rows: int) -> Iterator[range]:
         start = rows.start

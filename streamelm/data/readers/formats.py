@@ -40,16 +40,18 @@ FORMATS = [
     Format(
         rb"(.{512}|.{1024}|.{2048}|.{4096}|.{8192})?\x89HDF\r\n",
         f"{_HERE}.hdf5:read",
-        ".h5 .hdf5 .hdf .h5ad .nc4",
+        ".h5 .hdf5 .hdf .h5ad .nc4 .loom",
     ),
     Format(rb"MATLAB", f"{_HERE}.scipy_files:read_matlab", ".mat"),
     Format(rb"CDF[\x01\x02]", f"{_HERE}.scipy_files:read_netcdf", ".nc"),
+    Format(rb"CDF\x05", f"{_HERE}.cdf5:read", ".nc"),
     Format(rb"%%MatrixMarket", f"{_HERE}.scipy_files:read_matrix_market", ".mtx"),
     Format(rb"[QSTUV]L=\x1e", f"{_HERE}.binary:read_norb"),
     Format(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08].{5}", f"{_HERE}.binary:read_idx"),
     Format(rb"PK[\x03\x05]", f"{_HERE}.numpy_files:read_zip", ".npz .zip"),
     Format(rb"PAR1", f"{_HERE}.parquet:ParquetTable", ".parquet .pq"),
     Format(rb"\x80[\0-\x05]", f"{_HERE}.numpy_files:refuse_pickle"),
+    Format(rb'\s*\{.*"(refs|\.zgroup|\.zarray)"\s*:', f"{_HERE}.zarr_groups:refuse_references"),
     Format(
         rb"([^\n\0]*\n){,200}?(\xef\xbb\xbf)?"  # after any lines with a comment or no values:
         rb"[-+.,\deE]*([ \t]+qid:\d+)?([ \t]+\d+:[-+.\w]+)+[ \t]*(#|\r|\n|\Z)",
@@ -59,6 +61,8 @@ FORMATS = [
 ]
 _TEXT = f"{_HERE}.text_tables:TextTable"  # for whatever matches no signature
 BY_SUFFIX = {".bin": f"{_HERE}.binary:read_cifar", ".csv": _TEXT, ".tsv": _TEXT}  # no signature
+BY_SUFFIX |= dict.fromkeys((".fvecs", ".dvecs", ".ivecs", ".bvecs"), f"{_HERE}.vectors:read_vecs")
+BY_SUFFIX |= dict.fromkeys((".fbin", ".ibin", ".u8bin", ".i8bin"), f"{_HERE}.vectors:read_bin")
 
 _COMPRESSIONS: dict[bytes, Callable[..., IO[bytes]]] = {
     b"\x1f\x8b": gzip.open,  # type: ignore[dict-item]

@@ -1,6 +1,7 @@
-"""pandas data frames and series, and the Arrow and Polars tables that convert to them."""
+"""pandas data frames and series."""
 
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from streamelm.data.identity import FrameIdentity
 from streamelm.data.inputs import Input
 from streamelm.data.options import OBJECT_NAME, ReadOptions
 from streamelm.data.readers.columns import HEAD_ROWS, Kind, Table, choose_columns
+from streamelm.data.readers.transposed import is_transposed, open_transposed
 from streamelm.data.schema import Layout
 from streamelm.data.source import RowFormat, Source, Storage
 from streamelm.errors import StreamelmError
@@ -68,9 +70,7 @@ class FrameSource(Source):
 
 
 def open_table(data: Any, options: ReadOptions) -> Input:
-    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
-    if frame.ndim == 1:
-        frame = frame.to_frame()
+    frame = data.to_frame() if data.ndim == 1 else data
     name = OBJECT_NAME
     Layout.of(frame.shape, (0,), name)  # refuses an empty table
     if np.dtype(object) in set(frame.dtypes):
@@ -86,6 +86,8 @@ def open_table(data: Any, options: ReadOptions) -> Input:
         lambda i: frame.iloc[:HEAD_ROWS, i].dropna().to_numpy(),
         is_bare=list(frame.columns) == list(range(frame.shape[1])),
     )
+    if is_transposed(table, options):
+        return open_transposed(partial(open_table, frame), options)
     choice = choose_columns(table, options)
     source = FrameSource(frame, choice.chosen, name, is_list=kinds[choice.chosen[0]] is Kind.LIST)
     found = None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from streamelm.data.files import File
 from streamelm.data.inputs import Input
 from streamelm.data.options import OBJECT_NAME, ReadOptions
-from streamelm.data.readers import cf
+from streamelm.data.readers import cf, single_cell
 from streamelm.data.readers.containers import Container
 from streamelm.data.readers.hdf5_arrays import Hdf5Array, Hdf5Source, opened
 from streamelm.data.readers.members import Member
@@ -83,7 +83,7 @@ def _members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Me
                 attributes = cf.with_default_fill(attributes, node.dtype)
             dims = _dimension_names(node)
             members[key] = Member(array, attributes, dims, partial(Hdf5Source, array))
-    return members
+    return members | single_cell.as_anndata(members)
 
 
 def read(file: File) -> Container:

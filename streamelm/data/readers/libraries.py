@@ -10,7 +10,9 @@ OPENERS = {
     "anndata": "anndata_objects:open_anndata",
     "dask": "objects:open_dask",
     "scipy": "objects:open_scipy",
-    **dict.fromkeys(("pandas", "pyarrow", "polars"), "frames:open_table"),
+    "pandas": "frames:open_table",
+    "pyarrow": "arrow_objects:open_arrow",
+    "polars": "arrow_objects:open_polars",
 }
 
 

@@ -18,8 +18,10 @@ from streamelm.data.readers import formats
 from streamelm.data.readers.backing_files import arrays_in_graph, files_behind
 from streamelm.data.readers.dask_arrays import DaskSource
 from streamelm.data.readers.libraries import OPENERS, library_of
+from streamelm.data.readers.sliceable import SerialArray, is_sliceable
 from streamelm.data.readers.xarray_objects import xarray_grid
 from streamelm.data.schema import Schema
+from streamelm.errors import StreamelmError, listed
 
 # The layers of a dask graph after which each value is still where its store has it.
 _KEEPS_PLACES = re.compile(r"original-|from-zarr|array-|astype-|rechunk-")
@@ -27,7 +29,9 @@ _KEEPS_PLACES = re.compile(r"original-|from-zarr|array-|astype-|rechunk-")
 
 def open_object(data: Any, options: ReadOptions) -> list[Input]:
     """One input; or several, for batches whose format changes."""
-    opener = "batches:open_batches" if isinstance(data, Iterator) else OPENERS.get(library_of(data))
+    opener = OPENERS.get(library_of(data))
+    if opener is None and isinstance(data, Iterator):
+        opener = "batches:open_batches"
     open_it = pkgutil.resolve_name(f"{__package__}.{opener}") if opener else open_array
     opened = open_it(data, options)
     inputs = opened if isinstance(opened, list) else [opened]
@@ -46,8 +50,11 @@ def open_labels(given: Any, schema: Schema) -> Labels:
 
 
 def open_array(data: Any, options: ReadOptions) -> Input:
-    array = data if is_masked(data) else np.asarray(data)
-    return Input.of(GridSource(array, OBJECT_NAME, options.axes(OBJECT_NAME, array.ndim)))
+    if is_sliceable(data):
+        data = SerialArray(data)
+    elif not is_masked(data):
+        data = np.asarray(data)
+    return Input.of(GridSource(data, OBJECT_NAME, options.axes(OBJECT_NAME, len(data.shape))))
 
 
 def open_scipy(data: Any, options: ReadOptions) -> Input:
@@ -61,16 +68,26 @@ def open_netcdf(data: Any, options: ReadOptions) -> Input:
     is_variable = hasattr(data, "group")
     group = data.group() if is_variable else data
     path = posixpath.join(group.path, data.name if is_variable else options.array or "").strip("/")
-    if group.data_model.startswith("NETCDF3_64BIT_DATA") or not posixpath.isfile(group.filepath()):
-        return open_array(group[path][...], options)  # unpacked and masked
-    group.sync()
-    return formats.open_part(expand(group.filepath())[0], replace(options, array=path))
+    if posixpath.isfile(group.filepath()):
+        group.sync()
+        return formats.open_part(expand(group.filepath())[0], replace(options, array=path))
+    if not is_variable and options.array not in group.variables:
+        raise StreamelmError(
+            f"{OBJECT_NAME} has the variables {listed(group.variables)}; name one with `--array`."
+        )
+    variable = data if is_variable else group[options.array]  # in memory, or on a server
+    axes = options.axes(OBJECT_NAME, variable.ndim, variable.dimensions)
+    return open_array(variable, replace(options, sample_axes=axes)).with_schema(array=path)
 
 
 def open_dask(data: Any, options: ReadOptions) -> Input | list[Input]:
     if hasattr(data, "columns"):
         return open_object((part.compute() for part in data.to_delayed()), options)
     axes, stored = options.axes(OBJECT_NAME, data.ndim), None
+    if hasattr(data._meta, "tocsr"):
+        from streamelm.data.readers.dask_sparse import sparse_source
+
+        return Input.of(sparse_source(data, OBJECT_NAME, axes))
     held = [array for array in arrays_in_graph(data) if library_of(array) in ("zarr", "h5py")]
     is_whole = len(held) == 1 and held[0].shape == data.shape
     if is_whole and all(_KEEPS_PLACES.match(str(layer)) for layer in data.dask.layers):

@@ -10,6 +10,7 @@ from streamelm.data.files import File
 from streamelm.data.options import ReadOptions
 from streamelm.data.readers.text_headers import find_text_header, is_numeric_header, is_units
 from streamelm.data.readers.text_lines import SPACES, Lines, open_text, split_plain
+from streamelm.data.readers.text_lists import has_list, is_list, list_length
 from streamelm.data.readers.text_numbers import (
     is_missing,
     is_number,
@@ -78,15 +79,20 @@ def _width(records: list[_Record]) -> int:
     return counts.most_common(1)[0][0] if counts else 0
 
 
-def _score(records: list[_Record]) -> tuple[int, bool]:
-    """How well a delimiter suits: by the numbers that it yields, then by parting the lines."""
+def _score(records: list[_Record]) -> tuple[bool, int, bool]:
+    """How well a delimiter suits: by the lists and numbers that it yields, then by parting lines."""
     width = _width(records)
     rows = [record.cells[:200] for record in records[-20:] if len(record.cells) == width]
-    return sum(is_number(cell) for cells in rows for cell in cells), width > 1
+    has_lists = any(map(list_length, zip(*rows, strict=True)))
+    return has_lists, sum(is_number(cell) for cells in rows for cell in cells), width > 1
 
 
 def _is_spaced_line(first: str, rest: str) -> bool:
-    if not rest or any(mark in rest for mark in ("\t", ";", "|", ", ")):
+    if (
+        not rest
+        or has_list(f"{first} {rest}")
+        or any(mark in rest for mark in ("\t", ";", "|", ", "))
+    ):
         return False
     has_marks = len(first) > 1 and any(mark in first for mark in DELIMITERS)
     if "," not in rest and not has_marks:
@@ -128,6 +134,8 @@ def _find_header(
     name: str, lines: list[list[str]], numeric: list[int], width: int, options: ReadOptions
 ) -> tuple[int | None, bool | None]:
     """The position of the header among `lines`, if any, and what the user or the model said of it."""
+    if options.header is None and any(map(is_list, lines[0])):
+        return None, None
     if options.header is not None or not numeric:
         return None if options.header is False else 0, options.header
     if (position := find_text_header(name, lines, numeric, width)) is not None:

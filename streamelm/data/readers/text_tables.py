@@ -25,6 +25,7 @@ from streamelm.data.readers.columns import (
     numbers_as_text,
 )
 from streamelm.data.readers.text_lines import Lines, open_text
+from streamelm.data.readers.text_lists import list_length, parse_lists
 from streamelm.data.readers.text_numbers import (
     NotANumber,
     NumberParser,
@@ -33,6 +34,7 @@ from streamelm.data.readers.text_numbers import (
 )
 from streamelm.data.readers.text_shape import TextShape, head_lines, text_shape
 from streamelm.data.readers.text_totals import WATCHED_ROWS, Totals
+from streamelm.data.readers.transposed import is_transposed, open_transposed
 from streamelm.data.source import Source
 from streamelm.errors import StreamelmError, require
 
@@ -59,8 +61,14 @@ class _Body:
             return rough_numbers(cells) if shape.is_numeric[i] else np.array(cells, str)
 
         names = shape.names or [str(i) for i in range(len(shape.is_numeric))]
-        kinds = [Kind.NUMBER if is_numeric else Kind.TEXT for is_numeric in shape.is_numeric]
+        kinds = [
+            Kind.NUMBER if is_numeric else Kind.LIST if self._list_length(i) else Kind.TEXT
+            for i, is_numeric in enumerate(shape.is_numeric)
+        ]
         return Table(self.file.name, names, kinds, head)
+
+    def _list_length(self, column: int) -> int:
+        return list_length([row[column] for row in self.shape.first_rows])
 
     @property
     def names(self) -> list[str]:
@@ -84,7 +92,9 @@ class _Body:
     def parse(self, choice: Choice, parser: NumberParser) -> tuple[Source, Labels | None]:
         """The chosen columns as numbers on disk, and the labels, in one pass over the file."""
         name, table, chosen = self.file.name, self.table, np.array(choice.chosen)
-        spool, totals = Spool(np.float64, (len(chosen),)), Totals(len(chosen))
+        is_list = table.kinds[chosen[0]] is Kind.LIST
+        width = self._list_length(chosen[0]) if is_list else len(chosen)
+        spool, totals = Spool(np.float64, (width,)), Totals(width)
         captions = [  # the columns that may say "Total"
             i for i, kind in enumerate(table.kinds) if kind is Kind.TEXT or i == choice.label
         ][:3]
@@ -93,7 +103,11 @@ class _Body:
         for cells, starts in self.batches():
             used = cells.take((starts[:, None] + chosen).ravel())
             try:
-                values = parser.parse(used).reshape(-1, len(chosen))
+                values = (
+                    parse_lists(used, width, name, spool.n_rows)
+                    if is_list
+                    else parser.parse(used).reshape(-1, width)
+                )
             except NotANumber as error:
                 row, column = divmod(error.args[0], len(chosen))
                 raise StreamelmError(
@@ -149,6 +163,8 @@ class TextTable:
     def open(self, options: ReadOptions) -> Input:
         shape = text_shape(self.file, options)
         body = _Body(self.file, shape, options.footer)
+        if is_transposed(body.table, options):
+            return open_transposed(self.open, options)
         choice = choose_columns(body.table, options)
         remembered = options.like.decimal if options.like else None
         is_binding = options.like is not None and options.like.delimiter == shape.delimiter

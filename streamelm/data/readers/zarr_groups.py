@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
 import zarr
 from zarr.core.sync import collect_aiterator
@@ -109,6 +110,13 @@ def read_zipped(file: File) -> Container:
     store = ZipStore(os.fspath(file.path), mode="r")
     root = zarr.open(store, path=top, mode="r", use_consolidated=False)
     return _container_of(root, file.name, posixpath.basename(top))
+
+
+def refuse_references(file: File) -> NoReturn:
+    raise StreamelmError(
+        f"{file.name} only refers to the chunks of other files; give those files, or open it with "
+        "xarray and pass the object in Python."
+    )
 
 
 def open_node(node: zarr.Array | zarr.Group, options: ReadOptions) -> Input:

@@ -44,18 +44,21 @@ class _MemoryTable(ArrowTable):
         )
 
 
+def _row_groups(fragment: "ds.Fragment") -> "list[tuple[ds.Fragment, int]]":
+    """The smallest pieces that can be read on their own, with their counts of rows."""
+    if not hasattr(fragment, "split_by_row_group"):
+        return [(fragment, fragment.count_rows())]
+    # `count_rows` of a piece gives that of its whole file.
+    return [(piece, piece.row_groups[0].num_rows) for piece in fragment.split_by_row_group()]
+
+
 class _DatasetTable(ArrowTable):
     def __init__(self, schema: "pa.Schema", fragments: "list[ds.Fragment]") -> None:
-        from pyarrow.dataset import ParquetFileFragment, get_partition_keys
+        from pyarrow.dataset import get_partition_keys
 
-        self._groups = [
-            group
-            for each in fragments
-            for group in (
-                each.split_by_row_group() if isinstance(each, ParquetFileFragment) else [each]
-            )
-        ]
-        self._edges = [0, *itertools.accumulate(group.count_rows() for group in self._groups)]
+        groups = [group for fragment in fragments for group in _row_groups(fragment)]
+        self._groups = [piece for piece, _ in groups]
+        self._edges = [0, *itertools.accumulate(count for _, count in groups)]
         keys = {key for each in fragments for key in get_partition_keys(each.partition_expression)}
         super().__init__(OBJECT_NAME, schema, self._edges[-1], keys)
 

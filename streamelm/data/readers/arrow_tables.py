@@ -122,15 +122,19 @@ class ArrowTable(ABC):
         ]
         names = self.schema.names
         return Table(
-            self.name, names, kinds, lambda i: np.array(self.first_values(names[i]).to_pylist())
+            self.name, names, kinds, lambda i: np.array(self._first_values(names[i]).to_pylist())
         )
 
-    def first_values(self, column: str) -> "pa.Array":
+    def _first_values(self, column: str) -> "pa.Array":
         """Of the column's first rows, less the nulls."""
         import pyarrow
 
         batches = self.batches([column], range(min(HEAD_ROWS, self.n_rows)), HEAD_ROWS)
         return pyarrow.concat_arrays([_unwrapped(each.column(0)) for each in batches]).drop_null()
+
+    def list_length(self, column: str) -> int:
+        """Of the lists in a column's first rows; 0 if all of those are null."""
+        return max(self._first_values(column).value_lengths().to_pylist(), default=0)
 
     def _labels(self, column: str) -> Labels:
         import pyarrow
@@ -185,8 +189,7 @@ class ArrowSource(Source):
         self._is_list = _kind(fields[0], ()) is Kind.LIST
         if self._is_list:
             types = [types[0].value_type]
-            lengths = table.first_values(self._columns[0]).value_lengths().to_pylist()
-            n_features = max(lengths, default=like.n_features if like else 0)
+            n_features = table.list_length(self._columns[0]) or (like.n_features if like else 0)
         elif like and list(map(str, types)) == ["null"]:
             self._is_list, n_features = True, like.n_features
         self.layout = Layout.of((table.n_rows, n_features), (0,), self.name)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import pkgutil
 import re
 from collections.abc import Callable
@@ -35,13 +36,10 @@ class Format(NamedTuple):
 
 
 _HERE = "streamelm.data.readers"
+_HDF5, _HDF5_SIGNATURE = f"{_HERE}.hdf5:read", b"\x89HDF\r\n"
 FORMATS = [
     Format(rb"\x93NUMPY", f"{_HERE}.numpy_files:read_npy", ".npy"),
-    Format(
-        rb"(.{512}|.{1024}|.{2048}|.{4096}|.{8192})?\x89HDF\r\n",
-        f"{_HERE}.hdf5:read",
-        ".h5 .hdf5 .hdf .h5ad .nc4 .loom",
-    ),
+    Format(_HDF5_SIGNATURE, _HDF5, ".h5 .hdf5 .hdf .h5ad .nc4 .loom"),
     Format(rb"MATLAB", f"{_HERE}.scipy_files:read_matlab", ".mat"),
     Format(rb"CDF[\x01\x02]", f"{_HERE}.scipy_files:read_netcdf", ".nc"),
     Format(rb"CDF\x05", f"{_HERE}.cdf5:read", ".nc"),
@@ -82,6 +80,16 @@ def _head(file: File) -> bytes:
     return head.rpartition(b" ")[0] or head if head.isascii() and len(head) == HEAD_BYTES else head
 
 
+def _has_user_block(file: File) -> bool:
+    """Whether HDF5 starts after other bytes, whose count is a power of two from 512 up."""
+    with open(file.path, "rb", buffering=0) as stream:
+        for power in range(9, os.path.getsize(file.path).bit_length()):
+            stream.seek(1 << power)
+            if stream.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+                return True
+    return False
+
+
 def _uncompressed(file: File) -> File:
     head = _head(file)
     for magic, open_compressed in _COMPRESSIONS.items():
@@ -94,7 +102,7 @@ def _uncompressed(file: File) -> File:
 def _reader_of(file: File) -> Reader:
     head, suffix = _head(file), file.location.suffix
     matches = (each.reader for each in FORMATS if re.match(each.signature, head, re.DOTALL))
-    reader = BY_SUFFIX.get(suffix) or next(matches, None)
+    reader = BY_SUFFIX.get(suffix) or (_HDF5 if _has_user_block(file) else next(matches, None))
     if reader is None and _has_signature(suffix):
         raise StreamelmError(
             f"{file.name} does not start as a {suffix} file does; it may be damaged."

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -49,19 +49,6 @@ def _partition(location: Location) -> "dict[str, pa.Scalar]":
     return values
 
 
-def _with_types_from(schema: "pa.Schema", others: Sequence[Location]) -> "pa.Schema":
-    """A column that is all null is written with no type, so it takes that of a later file."""
-    for location in others:
-        untyped = [i for i, kind in enumerate(schema.types) if str(kind) == "null"]
-        if not untyped:
-            break
-        with location.explained(), _open(File.at(location)) as parquet:
-            known = {field.name: field for field in parquet.schema_arrow}
-        for i in untyped:
-            schema = schema.set(i, known.get(schema.field(i).name, schema.field(i)))
-    return schema
-
-
 class ParquetTable(ArrowTable):
     """The `Reader` of a Parquet file."""
 
@@ -79,20 +66,35 @@ class ParquetTable(ArrowTable):
         }
         for key, value in self._constants.items():
             schema = schema.append(pyarrow.field(key, value.type))
-        super().__init__(file.name, schema, self._metadata.num_rows, self._constants)
+        super().__init__(file.name, schema, self._metadata.num_rows, list(self._constants))
+        self._typed_by: dict[str, ParquetTable] = {}
         self._edges = [0, *itertools.accumulate(group.num_rows for group in self._groups())]
 
     def _groups(self) -> "Iterator[pq.RowGroupMetaData]":
         return map(self._metadata.row_group, range(self._metadata.num_row_groups))
 
-    def open(self, options: ReadOptions) -> Input:
+    def _take_types_from(self, other: "ParquetTable") -> None:
         import pyarrow
 
-        stored = self.schema
-        self.schema = _with_types_from(stored, options.later_files if self.n_rows else ())
-        for field, kind in zip(self.schema, stored.types, strict=True):
-            if str(kind) == "null":
-                self._constants = self._constants | {field.name: pyarrow.scalar(None, field.type)}
+        for i, field in enumerate(self.schema):
+            if str(field.type) == "null" and field.name in other.schema.names:
+                typed = other.schema.field(field.name)
+                self.schema = self.schema.set(i, typed)
+                self._constants[field.name] = pyarrow.scalar(None, typed.type)
+                self._typed_by[field.name] = other
+
+    def list_length(self, column: str) -> int:
+        other = self._typed_by.get(column)
+        return other.list_length(column) if other else super().list_length(column)
+
+    def open(self, options: ReadOptions) -> Input:
+        """A column that is all null is written with no type, so it takes that of a later file."""
+        for location in options.later_files if self.n_rows else ():
+            if "null" not in map(str, self.schema.types):
+                break
+            with location.explained():
+                if (other := ParquetTable(File.at(location))).n_rows:
+                    self._take_types_from(other)
         return super().open(options)
 
     def batches(self, columns: list[str], rows: range, size: int) -> "Iterator[pa.RecordBatch]":

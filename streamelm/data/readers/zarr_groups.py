@@ -7,7 +7,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
@@ -26,6 +26,18 @@ from streamelm.data.readers.formats import open_part
 from streamelm.data.readers.members import Member
 from streamelm.data.readers.zarr_arrays import ZarrSource, location_of, open_store
 from streamelm.errors import StreamelmError
+
+
+@contextmanager
+def _regular_chunks_only(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "rectilinear" not in str(error).lower():
+            raise
+        raise StreamelmError(
+            f"{name} has rectilinear chunks, of varying size; write it with chunks of one size."
+        ) from None
 
 
 def _member(node: zarr.Array | zarr.Group) -> Member:
@@ -53,7 +65,7 @@ class ZarrMembers(Mapping[str, Member]):
             raise KeyError(path)
         if path not in self._known:
             parent = self.get(posixpath.dirname(path))
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), _regular_chunks_only(f"The array {path}"):
                 warnings.simplefilter("ignore")  # of dtypes that have no specification yet
                 node = self._root.get(path) if parent and parent.array is None else None
             self._known[path] = None if node is None else _member(node)
@@ -68,7 +80,7 @@ class ZarrMembers(Mapping[str, Member]):
             location := location_of(root)
         ) and location.is_web:  # only consolidated metadata can tell
             with suppress(ValueError, KeyError):
-                return list(zarr.open_consolidated(root.store, path=group))
+                return list(zarr.open_consolidated(root.store, path=group, mode="r"))
             return []
         keys = collect_aiterator(root.store.list_dir(group))
         return [key for key in keys if key and not key.startswith(".") and key != "zarr.json"]
@@ -93,8 +105,9 @@ def _container_of(root: zarr.Array | zarr.Group, name: str, folder: str = "") ->
 
 
 def read_store(location: Location) -> Container:
-    # Consolidated metadata goes stale when rows are appended.
-    root = zarr.open(open_store(location), mode="r", use_consolidated=False)
+    with _regular_chunks_only(location.name):
+        # Consolidated metadata goes stale when rows are appended.
+        root = zarr.open(open_store(location), mode="r", use_consolidated=False)
     return _container_of(root, location.name, os.path.basename(location.path))
 
 

@@ -51,6 +51,13 @@ def test_maps_that_give_no_time():
     assert_array_equal(rows_of("day*"), FLAT)
 
 
+def test_shards_of_samples_that_note_a_time():
+    for i in range(2):
+        shard = xr.DataArray(X[50 * i : 50 * i + 50], {"time": i}, ("sample", "feature"), "v")
+        shard.to_netcdf(f"{i}.nc")
+    assert_array_equal(rows_of("*.nc"), X)
+
+
 @pytest.mark.parametrize("kind", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
 @pytest.mark.parametrize("is_unlimited", [False, True])
 def test_classic_netcdf(kind, is_unlimited):

@@ -181,6 +181,11 @@ def test_flawed_lists(cell, words):
     assert_allclose(rows_of("t.csv", drop="vector"), X[:, :2])
 
 
+def test_a_last_column_of_names_with_numbers():
+    FRAME.assign(name=[f"item {i}" for i in range(120)]).to_csv("t.csv", index=False)
+    assert_allclose(rows_of("t.csv"), X)
+
+
 @pytest.mark.parametrize("first_line", ["", "120 6\n"])
 @pytest.mark.parametrize("end", ["\n", " \n"])
 def test_word2vec_and_glove_text(first_line, end):

@@ -22,6 +22,8 @@ from streamelm.errors import StreamelmError
 
 def _backed_view(data: Any) -> Input | None:
     """A view's cells and genes, found by name in its file; None if names cannot find them in order."""
+    if not data.file.is_open:
+        data.file.open()
     (whole,) = open_object(data.file["X"], ReadOptions())
     cells, genes = frame_of(Dataset.of([whole]), []).index, pd.Index(whole.schema.names_or_numbers)
     if not (cells.is_unique and genes.is_unique):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamelm.data.readers.text_lists import is_list
 from streamelm.data.readers.text_numbers import (
     is_missing,
     is_number,
@@ -117,7 +118,7 @@ def is_units(name: str, rows: Sequence[list[str]], numeric: Sequence[int]) -> bo
     """Whether the first of `rows` holds units. Raises an error if it may as well be data."""
     line = rows[0]
     cells = [line[i] for i in numeric if line[i] != "1"]  # 1 is the unit of a ratio
-    if not cells or any(map(looks_like_number, cells)):
+    if not cells or any(map(looks_like_number, cells)) or any(map(is_list, line)):
         return False
     others = [line[i] for i in set(range(len(line))) - set(numeric)]
     if any(map(_UNIT.fullmatch, cells)) or any(map(_CAPTION.fullmatch, others)):

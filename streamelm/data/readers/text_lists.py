@@ -19,7 +19,7 @@ _SEPARATORS = re.compile(r"[,\s]+")
 
 
 def has_list(line: str) -> bool:
-    return bool(_LIST.search(line))
+    return any(is_list(match[0]) for match in _LIST.finditer(line))
 
 
 def is_list(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """From a text table's first lines: its separator, where its data starts, and its columns."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -97,6 +98,8 @@ def _is_spaced_line(first: str, rest: str) -> bool:
     has_marks = len(first) > 1 and any(mark in first for mark in DELIMITERS)
     if "," not in rest and not has_marks:
         return True
+    if not is_number(first) and any(map(is_number, re.split(f"[{DELIMITERS}]", first))):
+        return False  # cells of a line that ends in a name, such as "item 7"
     return not first.endswith(",") and "\t" not in first and all(map(is_number, rest.split()[:200]))
 
 
@@ -134,7 +137,7 @@ def _find_header(
     name: str, lines: list[list[str]], numeric: list[int], width: int, options: ReadOptions
 ) -> tuple[int | None, bool | None]:
     """The position of the header among `lines`, if any, and what the user or the model said of it."""
-    if options.header is None and any(map(is_list, lines[0])):
+    if options.header is None and all(any(map(is_list, line)) for line in lines[:2]):
         return None, None
     if options.header is not None or not numeric:
         return None if options.header is False else 0, options.header

@@ -13,6 +13,7 @@ from streamelm.data.schema import Layout
 from streamelm.data.source import Absence, Source
 
 _GEOGRAPHIC = {"lat", "latitude", "lon", "longitude"}
+_SPATIAL = _GEOGRAPHIC | {"y", "x"}
 
 
 class _OneRow(Source):
@@ -53,17 +54,22 @@ def _times(tree: Hierarchy, path: str) -> dict[str, Member]:
 
 def is_time_step(tree: Hierarchy, path: str, options: ReadOptions) -> bool:
     """Whether the array is one row: as asked, as the model's rows are, or as one of several maps."""
-    dims = [str(dim).casefold() for dim in tree.dims(path) or () if dim]
+    named = tree.dims(path) or ()
+    dims = [dim.casefold() for dim in named if dim]
     if not dims or len(dims) < len(tree[path].shape):
         return False
-    if options.like and not options.sample_axes:
+    if not options.sample_axes and options.like:
         return sorted(dims) == sorted(dim.casefold() for dim in options.like.row_dims)
+    if not (options.sample_axes or options.later_files):
+        return False
     times = _times(tree, path)
     if "time" in dims or any(member.shape for member in times.values()):
         return False
     if options.sample_axes:
         return len(options.sample_axes) == 1 and options.sample_axes[0] in times
-    return bool(options.later_files) and (bool(times) or dims[0] in _GEOGRAPHIC)
+    # A first axis that means nothing, as in samples × features, still counts the rows.
+    is_field = not _SPATIAL.isdisjoint(dims) or tree.coordinates(path, tuple(map(str, named[:1])))
+    return dims[0] in _GEOGRAPHIC or bool(times and is_field)
 
 
 def with_time_axis(tree: Hierarchy, path: str) -> ChainMap[str, Member]:

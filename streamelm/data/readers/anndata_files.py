@@ -77,7 +77,7 @@ def read_table(tree: Hierarchy, table: str, open_root: OpenRoot) -> "pd.DataFram
         warnings.simplefilter("ignore")  # about older layouts
         found = io.read_elem(root[table]) if table in root else _columns(tree, table)
     if isinstance(found, dict):
-        index = found.pop(tree[table].attributes.get("_index"), None)
+        index = found.pop(tree[table].attributes.get("_index", ""), None)
         return pd.DataFrame(found, index)
     if isinstance(found, pd.DataFrame):
         return found

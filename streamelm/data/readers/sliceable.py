@@ -13,8 +13,9 @@ LOCK = threading.RLock()  # netCDF's C library is not thread-safe, and nothing i
 def is_sliceable(data: object) -> bool:
     """Whether it has the shape, the dtype and the slices of a NumPy array, without being one."""
     has_dtype = isinstance(getattr(data, "dtype", None), np.dtype)
-    is_like_array = has_dtype and getattr(data, "shape", ()) and hasattr(data, "__getitem__")
-    return bool(is_like_array) and not isinstance(data, np.ndarray)
+    has_axes = bool(getattr(data, "shape", None))
+    is_numpy = isinstance(data, np.ndarray)
+    return has_dtype and has_axes and hasattr(data, "__getitem__") and not is_numpy
 
 
 class SerialArray:

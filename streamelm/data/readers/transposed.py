@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamelm.data.grid import Box, GridSource
 from streamelm.data.identity import ArrowIdentity, GridIdentity, Identity
 from streamelm.data.inputs import Input
 from streamelm.data.options import ReadOptions
@@ -13,6 +14,17 @@ from streamelm.data.readers.columns import Table
 from streamelm.data.schema import Coordinate
 
 DIMS = ("variable", "sample")  # by which a model remembers that its table was transposed
+_STRIP_BYTES = 1 << 25
+
+
+class _Columns(GridSource):
+    """A column touches all pages of the mapped file, so only a strip of it is mapped at a time."""
+
+    def select(self, selection: Box) -> np.ndarray:
+        height, width = self.array.shape
+        step = max(1, _STRIP_BYTES // (width * self.array.dtype.itemsize))
+        strips = (slice(start, start + step) for start in range(0, height, step))
+        return np.concatenate([self.array[strip, selection[1]].copy() for strip in strips])
 
 
 def is_transposed(table: Table, options: ReadOptions) -> bool:
@@ -45,7 +57,7 @@ def open_transposed(open_table: Callable[[ReadOptions], Input], options: ReadOpt
     spool = Spool(table.format.dtype, (table.format.n_features,))
     for slab in table.stream_all():
         spool.append(slab)
-    source = spool.array().source(table.name, (1,))
+    source = _Columns(spool.array(), table.name, (1,))
     names = _names_of_rows(table.identity)
     schema = replace(
         table.schema, layout=source.layout, columns=names, is_numbered=names is None, dims=DIMS

@@ -1,9 +1,29 @@
 """As much of CuPy as streamelm calls, on NumPy. Like CuPy, it refuses to mix host and device arrays."""
 
+import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+
+
+class _Current(threading.local):
+    device = 0
+
+
+_current = _Current()
+devices_used = set()
+
+
+class _Device:
+    def __init__(self, device=None):
+        self.id = _current.device if device is None else device
+
+    def __enter__(self):
+        self._before, _current.device = _current.device, self.id
+
+    def __exit__(self, *_):
+        _current.device = self._before
 
 
 def _unwrap(value, *, may_be_host=False):
@@ -24,6 +44,7 @@ def _call(function, args, options):
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, held):
         self.held = np.asarray(held)
+        devices_used.add(_current.device)
 
     def __array__(self, *_, **__):
         raise TypeError("a device array was read on the host")
@@ -64,6 +85,7 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
 class _Stream(nullcontext):
     def __init__(self, non_blocking):
         super().__init__()
+        devices_used.add(_current.device)
 
     def synchronize(self):
         pass
@@ -98,6 +120,7 @@ def get_default_memory_pool():
 
 empty = zeros
 cuda = SimpleNamespace(
+    Device=_Device,
     Stream=_Stream,
     runtime=SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (1 << 34, 1 << 34)),
 )

@@ -1,10 +1,14 @@
 """Real scheduler and worker processes, on loopback."""
 
 import json
+import logging
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +16,17 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, get_task_stream
+from distributed import Client, Scheduler, SpecCluster, Worker, get_task_stream, get_worker
+from distributed.deploy.spec import ProcessInterface
+from sklearn.base import clone
 
 import streamelm
 from streamelm.data.dataset import Dataset
 from streamelm.data.files import Folder
 from streamelm.data.locations import Location
 from streamelm.data.writers.npy import NpySink
-from streamelm.engine import cluster
+from streamelm.engine import arrivals, checkpoint, cluster, plan, worker
+from streamelm.engine.tasks import Task
 from streamelm.estimators.stored import ESTIMATORS
 from support import (
     cells,
@@ -156,6 +163,28 @@ def test_every_method(pair, method):
     assert relative_error(output(model, x), output(small(method).fit(x, y), x)) < 1e-4
 
 
+@pytest.mark.parametrize(
+    "model",
+    [streamelm.SELMAE(6, n_hidden=80), streamelm.USELM(4, n_hidden=100)],
+    ids=["selm", "us-elm"],
+)
+def test_more_hidden_nodes_than_components(pair, kernels, model):
+    x, _ = labelled(20_000)
+    path = store("x.zarr", x)
+    wanted = clone(model).fit(path).transform(x)
+    with get_task_stream(pair.client) as stream:
+        got = clone(model).set_params(scheduler=pair.address).fit(path).transform(x)
+    assert len({task["worker"] for task in stream.data if "fold" in str(task["key"])}) == 2
+    assert relative_error(got, wanted) < 1e-4
+
+
+def test_workers_read_a_zipped_store(pair, wanted, monkeypatch):
+    shutil.make_archive("x.zarr", "zip", "x.zarr")
+    monkeypatch.setattr(Dataset, "shipped", lambda *_: pytest.fail("the rows were sent"))
+    model = streamelm.SELMAE(100, scheduler=pair.address).fit("x.zarr.zip")
+    assert relative_error(model.components_, wanted.components_) < 1e-6
+
+
 def test_rows_that_workers_cannot_read_are_sent(pair):
     x, y = labelled()
     np.savetxt("x.csv", np.column_stack([x, y]), delimiter=",")
@@ -210,7 +239,7 @@ def test_command_is_killed_and_run_again(pair):
 
 
 def test_no_workers_and_another_version(empty, wanted, monkeypatch):
-    monkeypatch.setattr(cluster, "FIRST_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(arrivals, "FIRST_WORKER_SECONDS", 0.2)
     assert "no workers" in refusal("fit", "x.zarr", "--scheduler", empty.address)
     Path("old/streamelm-0.0.1.dist-info").mkdir(parents=True)
     Path("old/streamelm-0.0.1.dist-info/METADATA").write_text("Name: streamelm\nVersion: 0.0.1\n")
@@ -225,3 +254,114 @@ def test_unreachable_scheduler(wanted, monkeypatch):
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         assert "cannot be reached" in refusal("fit", "x.zarr", "--scheduler", address)
     assert "does not exist" in refusal("fit", "x.zarr", "--scheduler", "scheduler.json")
+
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+class BatchJob(ProcessInterface):
+    """Like dask-jobqueue's jobs, it counts as started while it is in the queue."""
+
+    def __init__(self, scheduler, name, suffix="", **options):
+        super().__init__()
+        self._scheduler, self.worker = scheduler, None
+        self._options = LOOPBACK | {"name": f"{name}{suffix}" if suffix else name} | options
+
+    async def leave_queue(self, **options):
+        self.worker = await Worker(self._scheduler, **self._options | options)
+
+    async def close(self):
+        if self.worker:
+            await self.worker.close(executor_wait=False)
+        await super().close()
+
+
+def cluster_of(kind, spec=(), **options):
+    scheduler = {"cls": Scheduler, "options": LOOPBACK | {"port": 0, "dashboard": False}}
+    return SpecCluster(scheduler=scheduler, worker={"cls": kind, "options": options, **dict(spec)})
+
+
+@pytest.fixture
+def short_partitions(kernels, wanted, monkeypatch):
+    monkeypatch.setattr(plan, "BYTES_PER_SECOND", 1e12)
+    monkeypatch.setattr(plan, "SHORTEST_PARTITION", 0)
+    monkeypatch.setattr(cluster, "PARTITION_SECONDS", 0)
+
+
+def before_each_partition(monkeypatch, action):
+    """For workers in this process."""
+    call = Task.__call__
+
+    def watched(task, rows, tick):
+        action(rows)
+        return call(task, rows, tick)
+
+    monkeypatch.setattr(Task, "__call__", watched)
+
+
+def test_an_adaptive_cluster_with_no_workers_yet(wanted, short_partitions, monkeypatch):
+    together = threading.Barrier(3, timeout=60)
+    first = iter(range(3))
+    before_each_partition(monkeypatch, lambda _: next(first, None) is None or together.wait())
+    with cluster_of(Worker, nthreads=3, memory_limit="1TB", **LOOPBACK) as held:
+        held.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        with Client(held):
+            model = streamelm.SELMAE(100).fit("x.zarr")
+    assert next(first, None) is None
+    assert relative_error(model.components_, wanted.components_) < 1e-6
+
+
+def test_a_queued_job_is_waited_for_and_gives_its_own_memory(wanted, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "streamelm")
+    monkeypatch.setattr(arrivals, "FIRST_WORKER_SECONDS", 0)
+    monkeypatch.setattr(worker, "MEMORY_SHARE", 1e-4)  # a real limit would pause this process
+    with cluster_of(BatchJob, memory_limit="2GB") as held, Client(held) as client:
+        held.scale(1)
+        with ThreadPoolExecutor(1) as pool:
+            fit = pool.submit(streamelm.SELMAE(100, scheduler=client).fit, "x.zarr")
+            wait_until(lambda: "Waiting for a worker" in caplog.text or fit.done())
+            held.sync(held.workers[0].leave_queue)
+            with pytest.raises(streamelm.StreamelmError, match="may use 1 MB"):
+                fit.result()
+
+
+def test_a_larger_worker_that_joins_uses_all_its_threads(wanted, short_partitions, monkeypatch):
+    together = threading.Barrier(3, timeout=60)
+    first = iter(range(3))
+    with cluster_of(BatchJob, memory_limit=0) as held, Client(held):
+        held.scale(2)
+        wait_until(lambda: len(held.requested) == 2)
+        held.sync(held.workers[0].leave_queue, nthreads=1)
+
+        def meet(rows):
+            if rows.start == 0 and not held.workers[1].worker:
+                held.sync(held.workers[1].leave_queue, nthreads=3)
+            elif get_worker().name == 1 and next(first, None) is not None:
+                together.wait()
+
+        before_each_partition(monkeypatch, meet)
+        model = streamelm.SELMAE(100).fit("x.zarr")
+    assert next(first, None) is None
+    assert relative_error(model.components_, wanted.components_) < 1e-6
+
+
+@pytest.mark.parametrize("suffix", ["", "-0"], ids=["one process a job", "a group"])
+def test_the_wall_time_ends(wanted, short_partitions, monkeypatch, caplog, suffix):
+    caplog.set_level(logging.INFO, "streamelm")
+    monkeypatch.setattr(arrivals, "WORKERLESS_SECONDS", 0.2)
+    monkeypatch.setattr(checkpoint, "SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoint, "TIME_SHARE", 0)  # so only the error writes one
+    model = streamelm.SELMAE(100, checkpoint="kept")
+    spec = {"group": [suffix]} if suffix else {}
+    with cluster_of(BatchJob, spec, suffix=suffix, nthreads=1, memory_limit=0) as held:
+        held.scale(1)
+        wait_until(lambda: held.requested)
+        (job,) = held.workers.values()
+        held.sync(job.leave_queue)
+        with Client(held), monkeypatch.context() as patch:
+            before_each_partition(patch, lambda rows: rows.start > 20_000 and held.sync(job.close))
+            with pytest.raises(streamelm.StreamelmError, match="no workers left"):
+                model.fit("x.zarr")
+        assert held.plan
+    assert relative_error(model.fit("x.zarr").components_, wanted.components_) < 1e-6
+    assert "Resuming" in caplog.text

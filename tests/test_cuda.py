@@ -56,6 +56,16 @@ def test_other_networks(device, settings):
     assert relative_error(output(got, x), output(wanted, x)) < 2e-3
 
 
+def test_the_pool_uses_the_callers_device(monkeypatch, kernels):
+    monkeypatch.setitem(sys.modules, "cupy", stand_in_cupy)
+    monkeypatch.setattr(stand_in_cupy, "devices_used", set())
+    x = table(20_000)
+    with stand_in_cupy.cuda.Device(1):
+        SELMAE(40, device="cuda", workers=2).fit(x).transform(x)
+        assert stand_in_cupy.cuda.Device().id == 1
+    assert stand_in_cupy.devices_used == {1}
+
+
 def test_what_the_device_cannot_take(device, monkeypatch):
     with pytest.raises(StreamelmError, match="Sparse"):
         SELMAE(device="cuda").fit(sp.csr_array(table()))

@@ -1,6 +1,7 @@
 """Which implementation of the block products a task gets. Imports are late: numba is slow to load."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -19,13 +20,22 @@ class BackendChoice:
     in_numpy: bool = False  # for work that is done sooner than numba could load
     is_sparse: bool = False
     device: str = "cpu"
+    gpu: int | None = None  # its number; by default the current one of the thread that runs
     block_rows: int = 1
+
+    def on_callers_gpu(self) -> Self:
+        """CUDA's current device is per thread, and a new thread starts on device 0."""
+        if self.device != "cuda":
+            return self
+        from streamelm.backends.cuda import cupy_module
+
+        return replace(self, gpu=cupy_module().cuda.Device().id)
 
     def make(self) -> Backend:
         if self.device == "cuda":
             from streamelm.backends.cuda import CudaBackend
 
-            return CudaBackend(np.float64 if self.precision == "double" else np.float32)
+            return CudaBackend(np.float64 if self.precision == "double" else np.float32, self.gpu)
         if self.in_numpy:
             return Backend(np.float32 if self.precision == "single" else np.float64)
         from streamelm.backends.compiled import CompiledBackend

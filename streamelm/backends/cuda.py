@@ -64,18 +64,24 @@ class CudaBlock(Block):
 class CudaBackend(Backend):
     """Each task has its own stream, so one's transfers overlap another's arithmetic and decoding."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
+    def __init__(self, dtype: DTypeLike, gpu: int | None = None) -> None:
         super().__init__(dtype)
         self.xp = cupy_module()
-        self._stream = self.xp.cuda.Stream(non_blocking=True)
+        self._device = self.xp.cuda.Device(gpu)
+        with self._device:  # a stream belongs to the device that it is made on
+            self._stream = self.xp.cuda.Stream(non_blocking=True)
         self._resident: dict[int, tuple[np.ndarray, DeviceArray]] = {}
 
     def __enter__(self) -> None:
+        self._device.__enter__()
         self._stream.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        self._stream.synchronize()
-        self._stream.__exit__(*error)
+        try:
+            self._stream.synchronize()
+        finally:
+            self._stream.__exit__(*error)
+            self._device.__exit__(*error)
 
     def resident(self, array: np.ndarray) -> DeviceArray:
         """A copy on the device of a small array that is used for block after block."""

@@ -1,41 +1,36 @@
 """The executor for a dask.distributed cluster."""
 
 import dataclasses
-import glob
 import importlib.metadata
-import logging
+import itertools
 import os
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streamelm.data.locations import Location, is_url
+from streamelm.engine.arrivals import Arrivals
 from streamelm.engine.executors import Round, Submit
-from streamelm.engine.machine import allowed_memory, parse_memory
+from streamelm.engine.machine import parse_memory
 from streamelm.engine.plan import Capacity
+from streamelm.engine.planner import Planner
 from streamelm.engine.sums import merged
 from streamelm.engine.tasks import Task, Tick
+from streamelm.engine.worker import SharedTask, fold, installed_version, worker_capacity
 from streamelm.errors import MissingFileError, StreamelmError, reason, require
-from streamelm.matrices import Matrix
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 CONNECT_SECONDS = 5
-FIRST_WORKER_SECONDS = 5
-WORKERLESS_SECONDS = 20  # in mid-run, where a lost worker may be restarting
 PARTITION_SECONDS = 4.0  # longer than on one machine, since each result crosses the network
 SENT_PARTITION_BYTES = 128 << 20
 ROUNDS_IN_FLIGHT = 3
 FAN_IN = 4
-
-logger = logging.getLogger("streamelm")
 
 
 def callers_client() -> "Client | None":
@@ -69,90 +64,69 @@ def connect(scheduler: str) -> "Client":
         ) from None
 
 
-@cache
-def _version() -> str:
-    return importlib.metadata.version("streamelm")
-
-
-@cache
-def _slots(count: int) -> threading.Semaphore:
-    """Lets only so many of a worker's threads run a task, where memory holds no more."""
-    return threading.Semaphore(count)
-
-
-def _check_visible(task: Task, rows: range) -> None:
-    sink = getattr(task, "sink", None)
-    places = [*task.data.locate(rows.start)[0].locations(), *([sink.shared_at] if sink else [])]
-    for place in places:
-        if not (place.is_url or os.path.exists(place.path) or glob.has_magic(place.path)):
-            raise StreamelmError(
-                f"A worker cannot see {place}; it must be on storage that all workers share."
-            )
-
-
-def _fold(task: Task, version: str, slots: int, rows: range, sent: "Matrix | None") -> Any:
-    if version != _version():
-        raise StreamelmError(
-            f"A worker has streamelm {_version()}, not {version}; install the same."
-        )
-    _check_visible(task, rows)
-    if sent is not None:
-        task = dataclasses.replace(task, data=task.data.shipped(sent, rows.start))
-    with _slots(slots):
-        return task(rows, lambda _: None)
-
-
 class Cluster:
-    def __init__(self, client: "Client") -> None:
+    """`memory` is the budget of each worker; by default each has its own."""
+
+    def __init__(self, client: "Client", memory: str | int | None = None) -> None:
         self.client = client
+        self._memory = None if memory is None else parse_memory(memory)
+        self._arrivals = Arrivals(client)
 
-    def _is_growing(self) -> bool:
-        """Whether the caller's cluster object has asked for workers, or will when there is work."""
-        cluster = self.client.cluster
-        return bool(getattr(cluster, "plan", None) or getattr(cluster, "_adaptive", None))
+    def _on_each_worker(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        """What `function` gives or raises on each worker, once there is one."""
+        while True:
+            # An adaptive cluster asks for a worker only while a task is waiting.
+            demand = self.client.submit(int, pure=False)
+            try:
+                self._arrivals.wait()
+                answers = self.client.run(function, *args, on_error="return")
+            finally:
+                demand.release()
+            # The connection to a worker that has just left fails.
+            if answers := {at: got for at, got in answers.items() if not isinstance(got, OSError)}:
+                return answers
 
-    def _wait_for_workers(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self.client.nthreads() and not self._is_growing():
-            if time.monotonic() > deadline:
-                raise StreamelmError("The cluster has no workers; start some with `dask worker`.")
-            time.sleep(0.1)
+    def _gather(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        answers = list(self._on_each_worker(function, *args).values())
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        return answers
 
-    def capacity(self, memory: str | int | None) -> Capacity:
-        """Sized by the smallest worker, once all have shown the same streamelm."""
-        self._wait_for_workers(FIRST_WORKER_SECONDS)
-        versions = self.client.run(importlib.metadata.version, "streamelm", on_error="return")
-        for address, version in versions.items():
-            if isinstance(version, ImportError) or (
-                isinstance(version, str) and version != _version()
-            ):
+    def _check_versions(self) -> None:
+        wanted = installed_version()
+        for at, version in self._on_each_worker(importlib.metadata.version, "streamelm").items():
+            if version != wanted:
                 held = f"streamelm {version}" if isinstance(version, str) else "no streamelm"
-                raise StreamelmError(
-                    f"The worker at {address} has {held}; install {_version()} there."
-                )
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        if not workers:
-            logger.info("Waiting for the cluster's first worker.")
-        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-        if memory is not None:
-            budget = parse_memory(memory)
-        else:  # a dask worker pauses at 80% of its limit
-            budget = int(0.8 * min(limits)) if limits else allowed_memory()
-        cores = max((worker["nthreads"] for worker in workers), default=1)
-        machines = max(1, round(sum(worker["nthreads"] for worker in workers) / cores))
-        return Capacity(cores, budget, machines, PARTITION_SECONDS)
+                raise StreamelmError(f"The worker at {at} has {held}; install {wanted} there.")
+
+    def capacity(self) -> Capacity:
+        """Waits for the first worker. Partitions are cut for all that are there or planned."""
+        self._check_versions()
+        workers = self._gather(worker_capacity, self._memory)
+        cores = max(worker.cores for worker in workers)
+        present = round(sum(worker.cores for worker in workers) / cores)
+        machines = max(present, self._arrivals.n_planned())
+        memory = min(worker.memory for worker in workers)
+        return Capacity(cores, memory, machines, PARTITION_SECONDS)
 
     def least(self, function: Callable[[], int]) -> int:
         """The least that `function` gives on any worker."""
-        return min(self.client.run(function).values())
+        return min(self._gather(function))
 
     def cores(self) -> list[str]:
         """A worker's address for each thread that is there now."""
         threads = self.client.nthreads() or {"": 1}
         return [worker for worker, count in threads.items() for _ in range(count)]
 
+    def window(self, *, merges: bool) -> int:
+        """The rounds to keep under way. Without `merges`, that follows the workers as they come."""
+        return ROUNDS_IN_FLIGHT if merges else len(self.cores()) + 1
+
     @contextmanager
-    def executor(self, task: Task, slots: int, tick: Tick, *, merges: bool) -> Iterator[Submit]:
+    def executor(
+        self, task: Task, planner: Planner, tick: Tick, *, merges: bool
+    ) -> Iterator[Submit]:
         """With `merges`, a round has a partition for each core, and the workers merge their sums.
 
         A lost worker therefore costs only the rounds in flight, and the graph stays small.
@@ -165,8 +139,9 @@ class Cluster:
         lazy = source.lazy()
         unfinished: dict[Future, int] = {}
         roots: set[Future] = set()
+        turns = itertools.count()
 
-        def fold(worker: str, rows: range) -> "Future":
+        def start(worker: str, rows: range) -> "Future":
             # Left alone, dask piles the tasks on whichever worker holds the encoder.
             place = {"workers": [worker], "allow_other_workers": True} if worker else {}
             sent = None
@@ -175,8 +150,8 @@ class Cluster:
                 place = {}
             elif not source.storage.is_shared:
                 sent = source.read(rows.start, rows.stop)
-            arguments = shared, _version(), slots, rows, sent
-            future = client.submit(_fold, *arguments, pure=False, priority=-rows.start, **place)
+            arguments = shared, installed_version(), rows, sent
+            future = client.submit(fold, *arguments, pure=False, priority=-rows.start, **place)
             unfinished[future] = len(rows)
             return future
 
@@ -187,12 +162,12 @@ class Cluster:
 
         def submit(waiting: Iterator[range]) -> Round | None:
             cores = self.cores()
-            cores = cores if merges else [cores[len(roots) % len(cores)]]
+            cores = cores if merges else [cores[next(turns) % len(cores)]]
             group = list(zip(cores, waiting, strict=False))
             if not group:
                 return None
             rows = range(group[0][1].start, group[-1][1].stop)
-            level = [fold(*pair) for pair in group]
+            level = [start(*pair) for pair in group]
             while len(level) > 1:
                 level = [
                     client.submit(merged, *level[i : i + FAN_IN], pure=False, priority=-rows.start)
@@ -204,7 +179,8 @@ class Cluster:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # As a node of the graph, unlike scattered data, it outlives the worker that holds it.
-            shared = client.compute(dask.delayed(task, traverse=False, pure=False))
+            node = SharedTask(task, planner, self._memory)
+            shared = client.compute(dask.delayed(node, traverse=False, pure=False))
             try:
                 yield submit
             finally:
@@ -217,6 +193,7 @@ class Cluster:
 
         try:
             while True:
+                self._arrivals.note()
                 for future in [future for future in unfinished if future.done()]:
                     tick(unfinished.pop(future))
                 if root.done():
@@ -224,7 +201,7 @@ class Cluster:
                 try:
                     root.exception(timeout=0.25)
                 except TimeoutError:
-                    self._wait_for_workers(WORKERLESS_SECONDS)
+                    self._arrivals.wait()
         except KilledWorker:
             raise StreamelmError(
                 "Several workers died on the same rows, most likely for lack of memory; give them "

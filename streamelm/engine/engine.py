@@ -28,10 +28,10 @@ from streamelm.engine.plan import (
     Plan,
     byte_block_scale,
     is_small,
-    make_plan,
     may_use_bytes,
     over_budget,
 )
+from streamelm.engine.planner import Planner
 from streamelm.engine.progress import progress_bar
 from streamelm.engine.sums import S
 from streamelm.engine.tasks import Chunks, MapStep, MapTask, PassSums, SumStep, SumTask, Task
@@ -98,8 +98,8 @@ class Engine:
             self._exits.callback(client.close)
         elif (client := cluster.callers_client()) is None:
             return None
-        workers = cluster.Cluster(client)
-        return workers, workers.capacity(self.settings.memory)
+        workers = cluster.Cluster(client, self.settings.memory)
+        return workers, workers.capacity()
 
     def _workers_for(
         self, data: Dataset, sink: Sink | None
@@ -122,6 +122,11 @@ class Engine:
 
         Until the `precision` is decided, that includes the longer blocks of 8-bit products.
         """
+        return self._planner(data, cost, sink, precision).plan(data)
+
+    def _planner(
+        self, data: Dataset, cost: Cost, sink: Sink | None, precision: str | None
+    ) -> Planner:
         workers, capacity = self._workers_for(data, sink)
         if precision == IN_BYTES or (precision is None and self.may_use_bytes(data, cost)):
             capacity = replace(capacity, block_scale=byte_block_scale(data, cost))
@@ -138,7 +143,7 @@ class Engine:
             capacity = replace(capacity, cores=1, machines=1)
         itemsize = 8 if (precision or self.settings.precision) == "double" else 4
         align = sink.result.chunk_rows if sink else None
-        return make_plan(data, cost, capacity, align=align, itemsize=itemsize)
+        return Planner(cost, capacity, align, itemsize)
 
     def fits(self, data: Dataset, cost: Cost) -> bool:
         try:
@@ -227,7 +232,8 @@ class Engine:
     ) -> PassSums[S]:
         """One pass, which goes on from its checkpoint if it has one. `label` says what it is for."""
         precision = precision or self.settings.precision
-        plan = self.plan(data, cost, precision=precision)
+        planner = self._planner(data, cost, None, precision)
+        plan = planner.plan(data)
         choice = self._choice(data, cost, plan, precision)
         task = SumTask(
             data, choice, plan.block_rows, plan.slab_rows, step=step, is_hashed=is_hashed
@@ -255,7 +261,7 @@ class Engine:
             range(max(done, rows.start), rows.stop) for rows in plan.partitions if rows.stop > done
         ]
         try:
-            self._run(task, replace(plan, partitions=left), None, deliver, label)
+            self._run(task, planner, replace(plan, partitions=left), None, deliver, label)
         except BaseException:
             if checkpoint and total and is_whole:
                 with suppress(Exception):  # the first error is the one to report
@@ -284,7 +290,8 @@ class Engine:
             task_bytes=cost.task_bytes + 4 * result.chunk_rows * row_bytes,
             returned_row_bytes=row_bytes if is_written_here else 0,
         )
-        plan = self.plan(data, cost, sink=sink, precision=precision)
+        planner = self._planner(data, cost, sink, precision)
+        plan = planner.plan(data)
         choice = self._choice(data, cost, plan, precision)
         own_sink = None if is_written_here else sink
         task = MapTask(
@@ -302,11 +309,12 @@ class Engine:
             for start, values in chunks.pieces:
                 sink.write(start, values)
 
-        self._run(task, plan, sink, deliver, label, merges=not is_written_here)
+        self._run(task, planner, plan, sink, deliver, label, merges=not is_written_here)
 
     def _run(
         self,
         task: Task,
+        planner: Planner,
         plan: Plan,
         sink: Sink | None,
         deliver: Callable[[range, Any], None],
@@ -321,11 +329,14 @@ class Engine:
             label, task.data.n_rows, plan.partitions[0].start, self.settings.progress
         ) as tick:
             if workers:
-                executor = workers.executor(task, plan.tasks, tick, merges=merges)
-                window = cluster.ROUNDS_IN_FLIGHT if merges else len(workers.cores()) + 1
+                executor = workers.executor(task, planner, tick, merges=merges)
             else:
+                task = replace(task, choice=task.choice.on_callers_gpu())
                 executor = executors.threads(task, min(plan.tasks, len(plan.partitions)), tick)
-                window = plan.window
+
+            def window() -> int:
+                return workers.window(merges=merges) if workers else plan.window
+
             with executor as submit:
                 executors.run_in_order(submit, plan.partitions, window, deliver)
 

@@ -25,17 +25,18 @@ Submit = Callable[[Iterator[range]], Round | None]
 def run_in_order(
     submit: Submit,
     partitions: Iterable[range],
-    window: int,
+    window: Callable[[], int],
     deliver: Callable[[range, Any], object],
 ) -> None:
     """Results are delivered in the order of the rows, so that a run repeats to the last bit.
 
-    At most `window` rounds are under way or waiting, which bounds the results in memory.
+    At most `window()` rounds are under way or waiting, which bounds the results in memory.
     """
     waiting = iter(partitions)
     flying: deque[Round] = deque()
     while True:
-        while len(flying) < window and (started := submit(waiting)):
+        most = window()
+        while len(flying) < most and (started := submit(waiting)):
             flying.append(started)
             del started  # it would keep its result alive
         if not flying:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import pickle
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, codegen, config
+from numba.core import caching, codegen, config, serialize
 from numba.core.runtime import rtsys
 
 
@@ -29,8 +30,8 @@ def _sources() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
 
 
-class _QuickCache(caching.FunctionCache):
-    """What `cache=True` sets up, less one step.
+class _KernelCache(caching.FunctionCache):
+    """What `cache=True` sets up, but quicker to load, and a failure costs only a compilation.
 
     Before it loads a kernel, numba imports and registers everything that it can compile. That takes
     a third of a second, and only compiling needs it. pyproject.toml bounds numba's version for this.
@@ -38,7 +39,24 @@ class _QuickCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        try:
+            entry = self._cache_file.load(self._index_key(signature, context.codegen()))
+            # Damaged machine code would unpickle, and then crash or give wrong numbers.
+            if entry and entry[0] == hashlib.sha256(entry[1]).digest():
+                return self._impl.rebuild(context, pickle.loads(entry[1]))
+        except Exception:  # a damaged pickle can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()  # a damaged index would fail the next save too
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if not self._impl.check_cachable(compiled):
+            return
+        code = serialize.dumps(self._impl.reduce(compiled))
+        key = self._index_key(signature, compiled.codegen)
+        with contextlib.suppress(Exception):  # a full disk, or a damaged index that had to stay
+            self._impl.locator.ensure_cache_path()
+            self._cache_file.save(key, (hashlib.sha256(code).digest(), code))
 
 
 class Kernel:
@@ -72,6 +90,6 @@ class Kernel:
         function = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
         function.__qualname__ = f"{source.__name__}_{hashlib.sha256(variant).hexdigest()[:12]}"
         kernel = numba.njit(nogil=True, error_model="numpy", fastmath=True)(function)
-        with contextlib.suppress(RuntimeError):  # raised where no folder is writable
-            kernel._cache = _QuickCache(function)
+        with contextlib.suppress(RuntimeError, OSError):  # raised where no folder is writable
+            kernel._cache = _KernelCache(function)
         return kernel

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
 from streamelm.data.grid import Box, GridSource, absence_in, chunk_grid, overlaps
 from streamelm.data.locations import Location
@@ -42,6 +42,17 @@ def location_of(node: zarr.Array | zarr.Group) -> Location | None:
     return None
 
 
+class SharedZipStore(ZipStore):
+    """An archive that each worker opens for itself, on first use: the scheduler may not see it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        await self._ensure_open()
+        return await super().get(key, prototype, byte_range)
+
+
 class _StrictStore(WrapperStore):
     """Raises for a chunk that was listed and is now gone, which zarr would read as the fill value."""
 
@@ -65,12 +76,13 @@ class ZarrSource(GridSource):
             if not (array.store.root.is_absolute() and array.store.read_only):
                 array = zarr.open_array(open_store(location), mode="r")  # valid on a worker too
             self._reader = ChunkReader.of(array, Path(location.path))
+        has_path = location is not None and not location.path.startswith("memory:")
         super().__init__(
             array,
             name,
             sample_axes,
             chunks=array.chunks,
-            is_shared=location is not None and not location.path.startswith("memory:"),
+            is_shared=has_path or isinstance(array.store, SharedZipStore),
             is_remote=isinstance(array.store, FsspecStore),
         )
         self._zarr = array

@@ -24,7 +24,7 @@ from streamelm.data.paths import METADATA_FILES, expand
 from streamelm.data.readers.containers import Container
 from streamelm.data.readers.formats import open_part
 from streamelm.data.readers.members import Member
-from streamelm.data.readers.zarr_arrays import ZarrSource, location_of, open_store
+from streamelm.data.readers.zarr_arrays import SharedZipStore, ZarrSource, location_of, open_store
 from streamelm.errors import StreamelmError
 
 
@@ -120,7 +120,8 @@ def read_zipped(file: File) -> Container:
             f"{file.name} is a zip archive with neither zarr nor NumPy arrays in it."
         )
     top = posixpath.dirname(min(marks, key=lambda entry: entry.count("/")))
-    store = ZipStore(os.fspath(file.path), mode="r")
+    is_copy = file.path != file.location.path  # which only this machine has
+    store = (ZipStore if is_copy else SharedZipStore)(os.fspath(file.path), mode="r")
     root = zarr.open(store, path=top, mode="r", use_consolidated=False)
     return _container_of(root, file.name, posixpath.basename(top))
 

@@ -84,6 +84,7 @@ def _listed_stamps(array: zarr.Array) -> Stamps:
     if isinstance(store, FsspecStore):
         root = f"{store.path}/{path}".rstrip("/")
         store.fs.invalidate_cache()
+        # In fsspec's documented async interface, the coroutines' names start with an underscore.
         found = sync(store.fs._find(root, detail=True))
         return ((key[len(root) + 1 :], remote_stamp(info)) for key, info in found.items())
     keys = collect_aiterator(store.list_prefix(f"{path}/".lstrip("/")))

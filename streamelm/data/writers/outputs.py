@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,9 @@ from streamelm.data.writers.staging import private_stage, swap_in
 from streamelm.errors import StreamelmError, reason
 
 UNFINISHED = "streamelm-unfinished"  # marks an object-store prefix whose chunks are being written
+_COMPRESSED = re.compile(
+    r"\.(7z|br|bgz|bz2?|gz|gzip|lz4?|lzma|lzo|rar|sz|tar|tgz|xz|z|zstd?)$", re.I
+)
 
 
 def _collide(output: Location, source: Location) -> bool:
@@ -34,6 +38,8 @@ class Output:
     def __init__(self, name: PathLike, force: bool = False, inputs: Iterable[Stored] = ()) -> None:
         self.location = Location.parse(name)
         self.name = self.location.name
+        if found := _COMPRESSED.search(self.name):
+            raise self._not_compressed(found[0])
         self._force, self._inputs = force, tuple(inputs)
         sources = {location for each in self._inputs for location in each.locations()}
         if any(_collide(self.location, source) for source in sources):
@@ -49,6 +55,12 @@ class Output:
                 raise StreamelmError(f"The folder for {self.name} is not writable.")
         self._check_replaceable()
         self._stamp = self._stamp_now()
+
+    def _not_compressed(self, suffix: str) -> StreamelmError:
+        return StreamelmError(
+            f"{self.name} cannot be written as {suffix}; leave that suffix out. A .zarr output is "
+            "compressed already."
+        )
 
     def _stamp_now(self) -> str:
         """The stamp of the file or store that is at the path now; empty if there is none."""
@@ -102,6 +114,8 @@ class Output:
     @contextmanager
     def staged(self, *, is_folder: bool = False) -> Iterator[Path]:
         """A private local file or folder to write, which becomes the output if the block ends well."""
+        if is_folder and self.location.suffix == ".zip":  # a model's file is a zip archive
+            raise self._not_compressed(".zip")
         target = None if self.location.is_url else Path(self.location.path)
         try:
             with private_stage(target, is_folder=is_folder) as (stage, make_ready):

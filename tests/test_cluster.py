@@ -304,7 +304,7 @@ def test_an_adaptive_cluster_with_no_workers_yet(wanted, short_partitions, monke
     first = iter(range(3))
     before_each_partition(monkeypatch, lambda _: next(first, None) is None or together.wait())
     with cluster_of(Worker, nthreads=3, memory_limit="1TB", **LOOPBACK) as held:
-        held.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        held.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1)
         with Client(held):
             model = streamelm.SELMAE(100).fit("x.zarr")
     assert next(first, None) is None
@@ -362,6 +362,9 @@ def test_the_wall_time_ends(wanted, short_partitions, monkeypatch, caplog, suffi
             before_each_partition(patch, lambda rows: rows.start > 20_000 and held.sync(job.close))
             with pytest.raises(streamelm.StreamelmError, match="no workers left"):
                 model.fit("x.zarr")
-        assert held.plan
+            assert held.plan
+            patch.setattr(arrivals, "FIRST_WORKER_SECONDS", 0.2)
+            with pytest.raises(streamelm.StreamelmError, match="no workers"):
+                model.fit("x.zarr")
     assert relative_error(model.fit("x.zarr").components_, wanted.components_) < 1e-6
     assert "Resuming" in caplog.text

@@ -31,6 +31,7 @@ PARTITION_SECONDS = 4.0  # longer than on one machine, since each result crosses
 SENT_PARTITION_BYTES = 128 << 20
 ROUNDS_IN_FLIGHT = 3
 FAN_IN = 4
+TRIES = 3  # of a question to all workers
 
 
 def callers_client() -> "Client | None":
@@ -71,20 +72,24 @@ class Cluster:
         self.client = client
         self._memory = None if memory is None else parse_memory(memory)
         self._arrivals = Arrivals(client)
+        self._demand: Future | None = None
+
+    def close(self) -> None:
+        if self._demand:
+            self._demand.release()
 
     def _on_each_worker(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         """What `function` gives or raises on each worker, once there is one."""
-        while True:
-            # An adaptive cluster asks for a worker only while a task is waiting.
-            demand = self.client.submit(int, pure=False)
-            try:
-                self._arrivals.wait()
-                answers = self.client.run(function, *args, on_error="return")
-            finally:
-                demand.release()
+        # An adaptive cluster asks for a worker only while a task waits, and keeps one that holds a
+        # result. Without that, the job would go back into the queue between its passes.
+        self._demand = self._demand or self.client.submit(int, pure=False)
+        for _ in range(TRIES):
+            self._arrivals.wait()
+            answers = self.client.run(function, *args, on_error="return")
             # The connection to a worker that has just left fails.
             if answers := {at: got for at, got in answers.items() if not isinstance(got, OSError)}:
                 return answers
+        raise StreamelmError("The scheduler cannot reach its workers; check their network.")
 
     def _gather(self, function: Callable[..., Any], *args: Any) -> list[Any]:
         answers = list(self._on_each_worker(function, *args).values())

@@ -99,6 +99,7 @@ class Engine:
         elif (client := cluster.callers_client()) is None:
             return None
         workers = cluster.Cluster(client, self.settings.memory)
+        self._exits.callback(workers.close)
         return workers, workers.capacity()
 
     def _workers_for(

@@ -345,6 +345,23 @@ def test_a_larger_worker_that_joins_uses_all_its_threads(wanted, short_partition
     assert relative_error(model.components_, wanted.components_) < 1e-6
 
 
+def test_the_last_worker_dies_before_it_has_sent_its_sums(wanted, monkeypatch):
+    monkeypatch.setattr(arrivals, "WORKERLESS_SECONDS", 0.2)
+    with cluster_of(BatchJob, memory_limit=0) as held, Client(held):
+        held.scale(1)
+        wait_until(lambda: held.requested)
+        (job,) = held.workers.values()
+        held.sync(job.leave_queue)
+
+        async def die(comm, **_):
+            comm.abort()
+            held.loop.add_callback(job.close)
+
+        job.worker.handlers["get_data"] = die
+        with pytest.raises(streamelm.StreamelmError, match="no workers left"):
+            streamelm.SELMAE(100).fit("x.zarr")
+
+
 @pytest.mark.parametrize("suffix", ["", "-0"], ids=["one process a job", "a group"])
 def test_the_wall_time_ends(wanted, short_partitions, monkeypatch, caplog, suffix):
     caplog.set_level(logging.INFO, "streamelm")

@@ -1,5 +1,6 @@
 """The executor for a dask.distributed cluster."""
 
+import asyncio
 import dataclasses
 import importlib.metadata
 import itertools
@@ -7,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -196,17 +197,20 @@ class Cluster:
         """Wait for `root`, and report each partition that ends meanwhile."""
         from distributed import KilledWorker
 
+        async def fetch() -> Any:
+            return await self.client.gather(root, asynchronous=True)
+
+        # `root.result()` would block for good if the last worker died before it had sent the sums.
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
         try:
             while True:
                 self._arrivals.note()
+                is_done = bool(wait([fetching], timeout=0.25).done)
                 for future in [future for future in unfinished if future.done()]:
                     tick(unfinished.pop(future))
-                if root.done():
-                    return root.result()
-                try:
-                    root.exception(timeout=0.25)
-                except TimeoutError:
-                    self._arrivals.wait()
+                if is_done:
+                    return fetching.result()
+                self._arrivals.wait()
         except KilledWorker:
             raise StreamelmError(
                 "Several workers died on the same rows, most likely for lack of memory; give them "
@@ -218,3 +222,5 @@ class Cluster:
             if self.client.status == "running" and isinstance(error, OSError):
                 raise
             raise StreamelmError(f"The scheduler was lost ({reason(error)}); run again.") from None
+        finally:
+            fetching.cancel()

@@ -385,3 +385,12 @@ def test_the_wall_time_ends(wanted, short_partitions, monkeypatch, caplog, suffi
                 model.fit("x.zarr")
     assert relative_error(model.fit("x.zarr").components_, wanted.components_) < 1e-6
     assert "Resuming" in caplog.text
+
+
+def test_the_scheduler_is_killed(empty):
+    tiled_store("x.zarr", table(4096, 1024, dtype="u1"), 200)
+    empty.add_workers(1)
+    command = spawn("fit", "x.zarr", "--L", 500, "--scheduler", empty.address)
+    wait_until(lambda: "fold" in str(empty.client.processing()))
+    empty.started[0].kill()
+    assert "The scheduler was lost" in command.communicate(timeout=300)[1]

@@ -8,7 +8,18 @@ import scipy.sparse as sp
 
 import streamelm
 from streamelm import ELMAE, PCA, SELMAE, StreamelmWarning, UsageError
-from support import hidden, invoke, labelled, refusal, relative_error, run, scaled, store, table
+from support import (
+    cells,
+    hidden,
+    invoke,
+    labelled,
+    refusal,
+    relative_error,
+    run,
+    scaled,
+    store,
+    table,
+)
 
 pytestmark = pytest.mark.usefixtures("kernels")
 X = table(5000)
@@ -136,3 +147,13 @@ def test_more_outputs_than_columns_are_noted_for_as_long_as_that_holds():
     assert "decoder's variance explained" in printed
     assert run("refit", "wide.npz", "--L", 5, "-o", "few.npz")["notes"] == []
     assert run("refit", "wide.npz", "--L", 70, "-o", "first.npz")["n_hidden"] is None
+
+
+def test_annotate_leaves_the_loadings_of_pca_alone():
+    adata = cells()
+    PCA(3).fit(adata).annotate(adata)
+    loadings = adata.varm["PCs"].copy()
+    SELMAE(3, n_hidden=20, scale="global").fit(adata).annotate(adata)
+    np.testing.assert_array_equal(adata.varm["PCs"], loadings)
+    assert adata.varm["selm_components"].shape == (200, 3)
+    assert len(adata.uns["selm"]["variance_ratio"]) == 3

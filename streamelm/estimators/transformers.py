@@ -102,7 +102,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Returns
         -------
         xarray.Dataset
-            What a .nc output holds: `scores`, `components` and, for PCA,
+            What a .nc output holds: `scores`, `components` and, if the model has them,
             `explained_variance` and `explained_variance_ratio`.
 
         Examples

@@ -13,6 +13,7 @@ from streamelm.data.steps import PadColumns, Step, TakeColumns, ValueStep
 from streamelm.data.writers.sinks import Reducer
 from streamelm.errors import StreamelmError
 from streamelm.matrices import Matrix
+from streamelm.methods.registry import method_of
 from streamelm.model.state import Model
 from streamelm.preprocess.pipeline import parse, undone
 
@@ -35,6 +36,7 @@ def reducer_of(model: Model) -> Reducer:
     solution = model.solution
     return Reducer(
         method=model.method,
+        loadings_key=method_of(model).loadings_key or f"{model.method}_components",
         settings={name: value for name, value in vars(model.settings).items() if value is not None},
         schema=model.schema,
         columns=model.kept_columns,

@@ -93,6 +93,7 @@ class Method(ABC):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     solve_settings: ClassVar[tuple[str, ...]] = SOLVE_SETTINGS  # that `refit` may change
     auto_scale = "auto"  # what that setting means here; "auto" itself looks at the units
+    loadings_key: ClassVar[str | None] = None  # in AnnData's varm, if scanpy has a name for them
     sample_spread = 1  # its sample comes in so many times the usual runs, each that much shorter
     settings: Any  # each method narrows it to its `Settings`
 

@@ -64,6 +64,7 @@ class PCA(Method):
     Settings = PCASettings
     settings: PCASettings
     auto_scale = "center"
+    loadings_key = "PCs"
 
     @property
     def _fraction(self) -> float | None:

@@ -25,8 +25,7 @@ def loadings(reducer: Reducer) -> dict[str, np.ndarray]:
     """The entries of `varm`, with one row for each of the model's genes."""
     if reducer.components is None:
         return {}
-    key = f"{reducer.method}_components" if reducer.variances is None else "PCs"
-    return {key: dense(reducer.components).T}
+    return {reducer.loadings_key: dense(reducer.components).T}
 
 
 def facts(reducer: Reducer) -> dict[str, dict[str, Any]]:

@@ -73,6 +73,7 @@ class Reducer:
     """What an output of codes says of the model that made them."""
 
     method: str
+    loadings_key: str  # in AnnData's varm
     settings: dict[str, Any]
     schema: Schema  # of its input
     columns: np.ndarray  # the positions in `schema` that the components cover

@@ -85,3 +85,14 @@ def test_impossible_budget_is_refused_before_reading():
     message = refusal("fit", "x.zarr", "--L", 1000, "--memory", "100MB")
     enough = message.split("needs ")[1].split(" of")[0]
     assert run("fit", "x.zarr", "--L", 1000, "--memory", enough, "--dry-run")["rows"] == 10**9
+
+
+def test_a_column_major_file_is_never_mapped_whole():
+    x = np.tile(table(2000, 500), (100, 1))
+    np.save("rows.npy", x)
+    np.save("columns.npy", np.asfortranarray(x))
+    words = "--method", "pca", "--L", 3, "--workers", 2, "--force"
+    peaks = [peak_memory("fit", f"{name}.npy", *words) for name in ("rows", "rows", "columns")]
+    assert peaks[2] < peaks[1] + x.nbytes / 4
+    by_rows, by_columns = (streamelm.load(f"{name}.pca.npz") for name in ("rows", "columns"))
+    np.testing.assert_allclose(by_columns.components_, by_rows.components_, atol=1e-9)

@@ -13,6 +13,25 @@ from streamelm.data.grid import GridSource
 from streamelm.data.temporary import Temporary
 from streamelm.errors import StreamelmError
 
+MAPPED_BYTES = 16 << 20
+
+
+def _gathered(part: np.ndarray, pages: mmap.mmap) -> np.ndarray:
+    """A copy of values that lie all over the file, as the rows of a column-major array do.
+
+    The system maps the pages around each one too, so they are given back a stretch at a time.
+    """
+    result, axis = (
+        np.empty_like(part),
+        int(np.argmax(np.abs(part.strides) * (np.array(part.shape) > 1))),
+    )
+    step = max(1, MAPPED_BYTES // abs(part.strides[axis]))
+    for start in range(0, part.shape[axis], step):
+        stretch = (slice(None),) * axis + (slice(start, start + step),)
+        result[stretch] = part[stretch]
+        pages.madvise(mmap.MADV_DONTNEED)
+    return result
+
 
 @dataclass(frozen=True)
 class RawArray:
@@ -37,7 +56,11 @@ class RawArray:
         with open(self.path, "rb") as file:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         whole = np.ndarray(self.shape, self.dtype, pages, self.offset, self.strides, self.order)
-        return np.require(whole[selection], requirements="A")
+        part = whole[selection]
+        low, high = np.lib.array_utils.byte_bounds(np.asarray(part))
+        if high - low > 4 * part.nbytes + MAPPED_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+            return _gathered(part, pages)
+        return np.require(part, requirements="A")
 
     def source(self, name: str, sample_axes: tuple[int, ...] = (0,)) -> GridSource:
         return GridSource(self, name, sample_axes, is_shared=isinstance(self.path, str))

@@ -16,9 +16,8 @@ LAUNCH_SECONDS = 60  # for a cluster object to start a process, or to hand a job
 
 logger = logging.getLogger("streamelm")
 
-Launch = tuple[
-    object, object
-]  # a worker's name and its job, since a replacement gets the same name
+# A worker's name and its job, since a replacement gets the same name.
+Launch = tuple[object, object]
 
 # By cluster object, so that the next job too knows which of the listed workers have died.
 _arrived: WeakKeyDictionary[Any, set[Launch]] = WeakKeyDictionary()

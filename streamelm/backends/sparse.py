@@ -18,6 +18,7 @@ from streamelm.backends.buffers import Buffers, aligned_zeros
 from streamelm.backends.compiled import CompiledBackend
 from streamelm.backends.kernels import sparse as sparse_kernels
 from streamelm.backends.standardizer import Affine, Standardizer
+from streamelm.backends.threads import in_threads
 from streamelm.matrices import Matrix, add_outer, row_times
 
 SPARSE_WEIGHTS = 0.04  # below this density, skipping the zeros beats vector instructions
@@ -42,6 +43,24 @@ def _parts(matrix: Any, dtype: Any) -> list[np.ndarray]:
     for part in parts:
         part.flags.writeable = False
     return parts
+
+
+def times_row_gram(vectors: np.ndarray, by_column: Any, threads: int) -> np.ndarray:
+    """vectors @ X Xᵀ in float64, where `by_column` is Xᵀ as CSR."""
+    images, parts = np.empty(vectors.shape), _parts(by_column, float)
+
+    def fill(share: tuple[int, int]) -> None:
+        """A few vectors at a time, so that what is read out of order stays in the cache."""
+        lanes = sparse_kernels.VECTOR
+        for start in range(0, len(vectors), lanes)[share[0] :: share[1]]:
+            strip = vectors[start : start + lanes]
+            dense, out = aligned_zeros((2, vectors.shape[1], lanes), float)
+            dense[:, : len(strip)] = strip.T
+            sparse_kernels.add_row_gram_product(*parts, dense, out)
+            images[start : start + lanes] = out.T[: len(strip)]
+
+    in_threads(fill, threads)
+    return images
 
 
 def _dtype_for(block: Block) -> np.dtype:

@@ -11,7 +11,6 @@ import numpy as np
 
 from streamelm.backends.base import Backend
 from streamelm.backends.standardizer import Affine
-from streamelm.backends.threads import in_threads
 from streamelm.data.dataset import Dataset
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import read_blocks
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 FEW_ROWS = 2048  # up to which dense rows are held, and XXᵀ is formed
 HELD_SPARSE_BYTES = 128 << 20
 START_ROWS = 512  # of the sample, at least, from which the iteration starts
-STRIP_VECTORS = 32  # multiplied by held sparse rows at once
 TOLERANCE, MOST_ROUNDS = 1e-4, 100  # on the estimate of a variance's error; 1e-3 is promised
 
 
@@ -123,31 +121,23 @@ class Covariance:
             x = (x - mean) * factor + self.centre
             values, scores = leading_eigenpairs(x @ x.T / n_rows, wanted)
             return Eigenpairs(values, orthonormal_columns(x.T @ scores.T).T)
+        from streamelm.backends.sparse import times_row_gram  # dense rows need no numba
+
         x = x.astype(float)
         x.data *= factor[x.indices]
         offset, by_column = mean * factor - self.centre, x.T.tocsr()
         overlap = x @ offset
 
         def multiply(scores: np.ndarray) -> np.ndarray:
-            images, totals = np.empty(scores.shape), scores.sum(1)
-
-            def fill(share: tuple[int, int]) -> None:
-                """Both products go by column, so that only the short side is read out of order."""
-                for start in range(0, len(scores), STRIP_VECTORS)[share[0] :: share[1]]:
-                    strip = slice(start, start + STRIP_VECTORS)
-                    images[strip] = (by_column.T @ (by_column @ scores[strip].T)).T
-
-            in_threads(fill, passes.cores)
+            images, totals = times_row_gram(scores, by_column, passes.cores), scores.sum(1)
             images -= np.outer(totals, overlap)
             return (images + (totals * (offset @ offset) - scores @ overlap)[:, None]) / n_rows
 
         start = multiply(rng.standard_normal((spare_width(wanted, n_rows), n_rows)))
-        start += (
-            1e-6 * np.abs(start).mean() * rng.standard_normal(start.shape)
-        )  # keeps its rank full
-        if (
-            found := lobpcg(multiply, start, wanted, tolerance=TOLERANCE, max_rounds=MOST_ROUNDS)
-        ) is None:
+        # A little noise keeps its rank full.
+        start += 1e-6 * np.abs(start).mean() * rng.standard_normal(start.shape)
+        found = lobpcg(multiply, start, wanted, tolerance=TOLERANCE, max_rounds=MOST_ROUNDS)
+        if found is None:
             return None
         vectors = by_column @ found.vectors.T
         add_outer(vectors, -offset, found.vectors.sum(1))

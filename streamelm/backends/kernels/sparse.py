@@ -108,6 +108,24 @@ def sparse_times_dense(lanes: int) -> Callable[..., None]:
 
 
 @Kernel
+def add_row_gram_product(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, dense: np.ndarray, out: np.ndarray
+) -> None:
+    """out += X Xᵀ dense, for X as CSC and VECTOR columns of `dense`.
+
+    Each column of X is gathered and at once scattered again, so Xᵀ dense is never held.
+    """
+    use_widest_vectors()
+    product, only = np.empty((1, VECTOR), out.dtype), np.zeros(1, np.int32)
+    for column in range(len(indptr) - 1):
+        start, stop = np.int64(indptr[column]), np.int64(indptr[column + 1])
+        product[:] = 0
+        _add_weighted_rows(VECTOR, (start, stop, 0), indices, data, dense, product[0])
+        for i in range(start, stop):  # as a sum of one row, since LLVM leaves a plain loop scalar
+            _add_weighted_rows(VECTOR, (0, 1, 0), only, data[i:], product, out[indices[i]])
+
+
+@Kernel
 def add_subset_pairs(
     indptr: np.ndarray, slots: np.ndarray, data: np.ndarray, size: int, out: np.ndarray
 ) -> None:

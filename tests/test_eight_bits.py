@@ -79,6 +79,28 @@ def test_the_forecast_is_the_true_error(monkeypatch):
     assert [each.error for each in found] == pytest.approx([error, error], rel=0.25)
 
 
+def bright_and_dark(rows):
+    """Brightness is most of the variance, so that the nodes saturate for many rows."""
+    rng = np.random.default_rng(3)
+    return (rng.uniform(0, 160, (rows, 1)) + table(rows, 1024, noise=0.6, dtype="u1") / 4).astype(
+        "u1"
+    )
+
+
+def test_saturated_nodes_add_no_bias(passes):
+    x = bright_and_dark(100_000)
+    model = SELMAE(10).fit(x)
+    assert passes == [True]
+    assert relative_error(model.components_, exact_beta(model, x)) < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore:A second pass")
+@pytest.mark.parametrize("seed", range(3))
+def test_saturated_nodes_in_few_blocks(seed):
+    x = bright_and_dark(8000)
+    assert_keeps_the_promise(SELMAE(30, random_state=seed).fit(x), x)
+
+
 def test_chunks_workers_and_budget_have_no_say(passes):
     wanted = SELMAE(20, workers=1).fit(X).components_
     path = store("x.zarr", X, (3333, 25))

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from streamelm.backends.base import Backend
 from streamelm.backends.compiled import CompiledBackend
 from streamelm.backends.integer import IntegerBackend
+from streamelm.backends.kernels.bytes import N_TERMS, byte_rounder
 from streamelm.backends.kernels.tiles import TILES, host_tiles
 from streamelm.backends.standardizer import Affine, Standardizer
+from streamelm.backends.tiled import panels_shape
 from streamelm.matrices import is_finite
 from support import relative_error, table
 
@@ -98,15 +101,34 @@ byte_tiles = pytest.mark.parametrize(
 )
 
 
+def dither_of(z):
+    """By how much of a step the kernel lays each column's lowest level below its least tanh."""
+    rows, width = z.shape
+    low, high = np.empty((2, width), "f4")
+    panels, terms = np.empty(panels_shape(rows, width, 4), "i4"), np.empty((N_TERMS, width))
+    byte_rounder(True)(z, low, high, np.zeros(width), np.ones(width), panels, terms)
+    values = np.tanh(z.astype(float))
+    return (values.min(0) - low) * 254 / np.where(np.ptp(values, axis=0), np.ptp(values, axis=0), 1)
+
+
+def test_the_dither_is_uniform_and_differs_between_blocks():
+    z = np.random.default_rng(0).standard_normal((2, 64, 2000), "f4")
+    first, second = map(dither_of, z)
+    assert scipy.stats.kstest(first, "uniform").pvalue > 0.001
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
+    assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.1
+
+
 @byte_tiles
 @dtypes
 @pytest.mark.parametrize("threads", [1, 3])
 def test_products_in_8_bits(name, dtype, threads):
     """Against the same rounding in float64: 256 levels for each column of each block."""
 
-    def rounded(values):
-        step = np.ptp(values, axis=0) / 255
-        levels = np.rint((values - values.min(0)) / np.where(step > 0, step, 1))
+    def rounded(values, phases=None):
+        step = np.ptp(values, axis=0) / (255 if phases is None else 254)
+        levels = (values - values.min(0)) / np.where(step > 0, step, 1)
+        levels = np.rint(levels if phases is None else levels + phases)
         return (levels - levels.mean(0)) * step + values.mean(0)
 
     for rows, width, nodes in [*SIZES, (4100, 50, 49)]:
@@ -122,7 +144,7 @@ def test_products_in_8_bits(name, dtype, threads):
                 backend.tanh_block(z[part].copy(), h_frame), backend.block(x[part], x_frame)
             )
         products.finish()
-        h = np.vstack([rounded(left[part]) for part in parts])
+        h = np.vstack([rounded(left[part], dither_of(z[part])) for part in parts])
         t = np.vstack([right[part] if x.itemsize == 1 else rounded(right[part]) for part in parts])
         left, right = (np.vstack([values[part] for part in parts]) for values in (left, right))
         errors = np.sum((h - left) ** 2, 0), np.sum((t - right) ** 2, 0)

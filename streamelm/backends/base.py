@@ -78,6 +78,7 @@ class Products:
 
     # For the left and the right columns, the sums of `stats.products.Rounding`, if there is any.
     rounding: tuple[np.ndarray, np.ndarray] | None = None
+    dithered_rows = 0
 
     def __init__(self, left_width: int, right_width: int, xp: ModuleType = np) -> None:
         self.gram = xp.zeros((left_width, left_width))

@@ -53,6 +53,7 @@ class ByteProducts(TiledProducts):
         if z is not None:
             low, high = self._buffers.get("extremes", (2, width), np.float32)
             kernels.byte_rounder(True)(contiguous(z), low, high, *scaling, panels, terms)
+            self.dithered_rows += rows
         elif block.raw.dtype.itemsize == 1:
             raw, flip = block.contiguous.view(np.uint8), 0 if block.raw.dtype == np.int8 else 128
             kernels.pack_bytes(raw, *scaling, block.moments.total, flip, panels, terms)

@@ -284,10 +284,11 @@ class Rounding(Sums, kind="rounding"):
 
     left: np.ndarray
     right: np.ndarray
+    dithered_rows: int  # of the left side
 
     @classmethod
     def of(cls, products: Products) -> Self | None:
-        return cls(*products.rounding) if products.rounding else None
+        return cls(*products.rounding, products.dithered_rows) if products.rounding else None
 
 
 @dataclass(eq=False)

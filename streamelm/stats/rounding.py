@@ -12,6 +12,9 @@ PROBES = 32  # random vectors of Hutchinson's estimate of a trace
 MOST_NOISE = 3e-4
 MOST_BIAS = 3e-5  # of the errors' slope on the values; the explained variance moves by twice that
 NEGLIGIBLE = 1e-12  # of the variance: float32's own rounding
+# The saturated values of a block share one error, which shows as a stretch of their node. On images,
+# β moves by up to this many times the stretch.
+STRETCH_GAIN = 35
 SIGMAS = 3  # by which a sum must exceed chance, to count
 # The relative error that β may have. Up to the condition number for which the manual promises 2e-3,
 # that then holds between two rounded fits too.
@@ -30,24 +33,34 @@ class Forecast(NamedTuple):
 
 class _Noise(NamedTuple):
     squares: float  # of independent errors that would do as much harm
-    scaling: float = 0  # the mean square of the fraction by which the errors stretch a column
+    scaling: float = 0  # what the errors' stretch of the columns adds to β's squared relative error
 
 
-def _noise(errors: np.ndarray, scatters: np.ndarray, n_rows: int, all_rows: int) -> _Noise:
+def _noise(
+    errors: np.ndarray,
+    scatters: np.ndarray,
+    n_rows: int,
+    all_rows: int,
+    *,
+    is_dithered: bool = False,
+) -> _Noise:
     """Rows that repeat have the same errors each time, and so do a column's few distinct values.
 
     Neither averages out. The first shows in the signed sums, and the second in the slopes.
+    With dithering the slopes differ from block to block, and so do average out.
     """
     squares, signed, slopes = errors
     total, scatter = float(squares.sum()), scatters.sum()
     if total <= NEGLIGIBLE * scatter:
         return _Noise(total)
     bias = abs(slopes.sum()) - SIGMAS * np.sqrt(abs(squares @ scatters) / n_rows)
-    if total > MOST_NOISE * scatter or bias > MOST_BIAS * scatter:
+    lasting, gain = (n_rows / all_rows, STRETCH_GAIN) if is_dithered else (1, 1)
+    if total > MOST_NOISE * scatter or bias * np.sqrt(lasting) > MOST_BIAS * scatter:
         return _Noise(np.inf)
     repeated = max(0.0, signed @ signed - total - SIGMAS * np.sqrt(2 * squares @ squares))
     stretched = np.sum(slopes**2 / np.where(scatters > 0, scatters, np.inf)) - total / n_rows
-    return _Noise(total + repeated * all_rows / n_rows, max(0.0, stretched / scatter))
+    scaling = gain**2 * lasting * max(0.0, stretched / scatter)
+    return _Noise(total + repeated * all_rows / n_rows, scaling)
 
 
 def forecast(products: CrossProducts, rounding: Rounding, n_rows: int, all_rows: int) -> Forecast:
@@ -63,7 +76,9 @@ def forecast(products: CrossProducts, rounding: Rounding, n_rows: int, all_rows:
     scatters = np.diag(products.gram) - products.left_sum**2 / weight
     target_scatters = products.right_squares - products.right_sum**2 / weight
     scatter, target_scatter = scatters.sum(), target_scatters.sum()
-    noise, scaling = _noise(rounding.left, scatters, n_rows, all_rows)
+    noise, scaling = _noise(
+        rounding.left, scatters, n_rows, all_rows, is_dithered=rounding.dithered_rows > 0
+    )
     target_noise, target_scaling = _noise(rounding.right, target_scatters, n_rows, all_rows)
     if n_rows < 2 * nodes or np.inf in (noise, target_noise):
         return Forecast(np.inf)

@@ -10,6 +10,7 @@ from streamelm.backends.kernels.jit import Kernel
 from streamelm.backends.kernels.packing import inlined, like, spread_words, use_widest_vectors
 
 SIGN_BITS = -0x7F7F7F80  # 0x80 in every byte of a word
+GOLDEN = 0x9E3779B1  # the factor of Fibonacci hashing
 # The rows of a block's terms. A standardised value is step × its byte + offset. Of the rounding
 # errors, there are their squares, and their products with the rows' signs and the centred values.
 STEP, OFFSET, TOTAL, ERROR_SQUARES, ERROR_SIGNED, ERROR_SLOPE = range(6)
@@ -49,10 +50,24 @@ def _four_rows(
 
 
 @inlined
-def _sign(row: np.ndarray, width: int) -> np.float32:
-    """1 or −1 as if at random, but the same for equal rows."""
+def _hash(row: np.ndarray, width: int) -> np.int64:
+    """32 bits as if at random, but the same for equal rows."""
     mixed = np.float32(0.75 * row[width // 4] + 0.57 * row[width // 2] + 0.32 * row[3 * width // 4])
-    return np.float32(1 if (mixed.view(np.uint32) >> 8) * 0x9E3779B1 & 1 << 31 else -1)
+    return np.int64(mixed.view(np.uint32) >> 8) * GOLDEN & 0xFFFFFFFF
+
+
+@inlined
+def _sign(row: np.ndarray, width: int) -> np.float32:
+    return np.float32(1 if _hash(row, width) >> 31 else -1)
+
+
+@inlined
+def _phase(seed: np.int64, column: int) -> float:
+    """From 0 to 1, as if at random."""
+    mixed = (seed + column * GOLDEN) & 0xFFFFFFFF
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return mixed / 2**32
 
 
 @inlined
@@ -82,15 +97,20 @@ def byte_rounder(applies_tanh: bool) -> Callable[..., None]:
         """Give each column 256 levels from `low` to `high`. With tanh, it finds those itself.
 
         `terms` are for (value − shift) × factor. The offset leaves each column its exact mean.
+        Saturated values of tanh lie just inside the extremes, and would all be rounded outwards.
+        So its levels are dithered: each column of each block has them at another place.
         """
         use_widest_vectors()
         if applies_tanh:
             _find_extremes_of_tanh(raw, low, high)
         rows, width = len(raw), len(low)
         per_unit = np.zeros_like(low)
+        seed = _hash(raw[0], width) ^ _hash(raw[rows // 2], width) >> 1
         for k in range(width):
             if high[k] - low[k] > 256 * np.finfo(low.dtype).tiny:
-                per_unit[k] = 255 / (high[k] - low[k])
+                per_unit[k] = (254 if applies_tanh else 255) / (high[k] - low[k])
+                if applies_tanh:
+                    low[k] -= _phase(seed, k) / per_unit[k]
         words, totals = np.zeros(out.shape[0] * out.shape[2], np.int32), np.zeros(width, np.int32)
         lost, squares = np.zeros(width, np.float32), np.zeros(width, np.float32)
         slopes, signed = np.zeros(width, np.float32), np.zeros(width, np.float32)

@@ -28,6 +28,8 @@ def page() -> str:
         rows = {_row(option, context): option.opts[-1] for option in options}
         usage = " ".join(command.collect_usage_pieces(context))
         lines += ["", f"## `streamelm {name} {usage}`", "", str(command.help)]
+        if name == "fit":
+            lines += ["", "[Methods](methods.md) describes each `--method` and `--scale`."]
         if new := [row for row in rows if row not in described]:
             lines += ["", "| Option | |", "|---|---|", *new]
         if known := [f"`{flag}`" for row, flag in rows.items() if row in described]:

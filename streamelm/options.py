@@ -89,7 +89,11 @@ OPTIONS = {
         "auto-encoders, and otherwise chosen from the data.",
     ),
     "scale": Option(
-        "--scale", str, "How the columns are centred and scaled. Default: auto.", SCALES
+        "--scale",
+        str,
+        "Standardize the columns all by one factor (global) or each by its own (feature), "
+        "map them into 0 to 1 (minmax), only center them, or none. Default: auto.",
+        SCALES,
     ),
     "orthonormal": Option(
         "--orthonormal",

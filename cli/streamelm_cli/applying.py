@@ -67,7 +67,7 @@ def convert(paths: tuple[str, ...], **chosen: Any) -> None:
     data = options.dataset(paths, chosen)
     output = Output(chosen["output"], chosen["force"], [data])
     with options.engine(chosen) as engine:
-        note = convert(data, engine, output)
+        notes = convert(data, engine, output)
     summary = {
         "rows": data.n_rows,
         "inputs": data.input_names,
@@ -75,7 +75,7 @@ def convert(paths: tuple[str, ...], **chosen: Any) -> None:
         "unused_columns": data.unused_columns,
         "seconds": time.perf_counter() - started,
         "output": output.name,
-        "notes": [note] if note else [],
+        "notes": notes,
     }
     show(summary, chosen["as_json"])
 

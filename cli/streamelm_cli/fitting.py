@@ -75,7 +75,7 @@ _METHODS = "\b\nMethods:\n" + "\n".join(
     "--method",
     type=click.Choice(METHODS.keys(), case_sensitive=False),
     metavar="NAME",
-    help="One of the methods below. Default: selm.",
+    help="Which method to fit; --help ends with a list. Default: selm.",
 )
 @options.method_settings
 @click.option(

@@ -1,5 +1,6 @@
 """Align an input to a schema: by the names of its columns, or by the coordinates of its grid."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,9 @@ from streamelm.data.names import find_columns
 from streamelm.data.schema import Axes, Coordinate, Layout, Schema
 from streamelm.data.steps import TakeColumns
 from streamelm.errors import StreamelmError, listed
+
+_SAME_UNITS = {"kelvin": "k", "celsius": "c", "fahrenheit": "f", "percent": "%", "mb": "hpa"}
+_SAME_UNITS |= dict.fromkeys(("meter", "meters", "metre", "metres"), "m")
 
 
 def _text_coordinate(schema: Schema) -> tuple[str, ...] | None:
@@ -173,6 +177,24 @@ def _without_single_axes(schema: Schema) -> Schema:
     return replace(schema, layout=layout, dims=dims, coordinates=coordinates)
 
 
+def _plain_units(units: str) -> str:
+    """One spelling for the usual ways to write a unit."""
+    text = re.sub(
+        r"/\s*([a-z]+)(?:\^|\*\*)?(\d?)", lambda per: f"{per[1]}-{per[2] or 1}", units.lower()
+    )
+    text = re.sub(r"deg(rees?)?|[\s_.*^°]", "", text)
+    return _SAME_UNITS.get(text, text)
+
+
+def _check_units(given: Input, wanted: Schema, owner: str) -> None:
+    own, other = (schema.attributes.get("units") for schema in (given.schema, wanted))
+    if own and other and _plain_units(own) != _plain_units(other):
+        raise StreamelmError(
+            f"{given.name} is in {own}, but {owner} is in {other}; convert it, or if they are the "
+            "same units, spell its units attribute in that way."
+        )
+
+
 def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> Input:
     """`given` with its columns in the order of `wanted`, or an error if they are other columns.
 
@@ -180,6 +202,7 @@ def align_to_schema(given: Input, wanted: Schema, owner: str = "the model") -> I
     against a model. `owner` says whose schema is wanted.
     """
     schema, name = given.schema, given.name
+    _check_units(given, wanted, owner)
     order = _order_by_names(schema, wanted, name)
     own, other = _without_single_axes(schema), _without_single_axes(wanted)
     shape = own.layout.row_shape

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,6 +30,8 @@ class Labels(NamedTuple):
     names: np.ndarray | None = None
     grid: GridIdentity | None = None  # the axes and coordinates that they came with
     header: str | None = None  # the first line of their text file, if it was taken for a header
+    # The columns of their own table that may name the rows, each read on demand.
+    ids: "Mapping[str, Callable[[], Labels]] | None" = None
 
 
 def _converted(values: Matrix, steps: Sequence[ValueStep]) -> Matrix:

@@ -90,7 +90,7 @@ def _copy_of(labels: Labels, *originals: Source) -> Labels:
 def reordered(labels: Labels, order: np.ndarray) -> Labels:
     """The labels in that order: a flat copy in memory, unless they are so already."""
     source = labels.source
-    if np.array_equal(order.ravel(), np.arange(order.size)):
+    if np.array_equal(order.ravel(), np.arange(source.n_rows * source.format.n_features)):
         return labels
     values = np.asarray(source.read(0, source.n_rows)).ravel()[order.ravel()]
     return _copy_of(Labels(GridSource(values, source.name), labels.names), source)
@@ -125,6 +125,8 @@ def one_for_each_row(labels: Labels, data: Source) -> Labels:
                 f" The first line, {labels.header!r}, occurs only once and was taken for a header; "
                 "if it is a label, put a header above it."
             )
+        elif source.n_rows == data.n_rows + 1:
+            message += " If the first one is a header, such as pandas' 0, delete it."
         raise StreamelmError(message)
     shapes = source.layout.shape, data.layout.sample_shape
     if is_reshaped and len({tuple(n for n in shape if n > 1) for shape in shapes}) > 1:

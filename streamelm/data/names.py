@@ -13,8 +13,10 @@ def loose(name: str) -> str:
 
 def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
     """The position of each wanted column: by its exact name, or else by its `loose` one."""
-    if tuple(wanted) == tuple(columns):  # even where names repeat
-        return list(range(len(columns)))
+    names = set(wanted)
+    in_order = [i for i, column in enumerate(columns) if column in names]
+    if [columns[i] for i in in_order] == list(wanted):  # even where names repeat
+        return in_order
     numbers: dict[tuple[bool, str], list[int]] = {}
     for i, column in enumerate(columns):
         numbers.setdefault((True, column), []).append(i)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from streamelm.data import label_ids, paths, selection
 from streamelm.data import labels as label_sets
-from streamelm.data import paths, selection
 from streamelm.data.alignment import align_to_schema, order_on_axes
 from streamelm.data.dataset import Dataset
 from streamelm.data.inputs import Input, Labels
@@ -84,7 +84,7 @@ def _open_labels(labels: Any, data: Dataset, options: ReadOptions) -> Labels:
             f"The files of the data are in your order ({listed(names, 3)}), and those of the labels "
             "would be sorted; list the labels' files in the same order."
         )
-    return label_sets.concatenated([formats.open_labels(part, options) for part in parts])
+    return label_ids.joined([formats.open_labels(part, options) for part in parts], data)
 
 
 def join_inputs(inputs: Sequence[Input], like: Schema | None) -> Dataset:
@@ -149,7 +149,7 @@ def _open(request: Request, like: Schema | None) -> Dataset:
     is_found = options.labels and whole.labels and (is_column or not os.path.exists(options.labels))
     dataset = whole.take(chosen)
     if labels is not None and not is_found:  # they are for all rows, or for those that are chosen
-        found = _open_labels(labels, whole, options)
+        found = _open_labels(labels, dataset, options)
         if found.source.n_rows == dataset.n_rows:
             dataset = _with_labels(dataset, found)
         else:

@@ -8,6 +8,7 @@ from streamelm.data.locations import Location
 from streamelm.data.schema import Schema
 from streamelm.errors import StreamelmError, UsageError
 
+GEOGRAPHIC = frozenset({"lat", "latitude", "lon", "longitude"})
 OBJECT_NAME = "The input"  # what messages call data that has no path
 
 
@@ -57,7 +58,8 @@ class ReadOptions:
     def _remembered_axes(self, ndim: int, numbers: dict[str, int]) -> Sequence[int | str]:
         """The sample axes of `like`: by their names, else by those of its other axes, else by number."""
         if self.like is None:
-            return (0,)
+            starts_with_map = any(numbers.get(dim) == 0 for dim in GEOGRAPHIC)
+            return ("time",) if starts_with_map and "time" in numbers else (0,)
         samples, within = (
             [dim.casefold() for dim in dims] for dims in (self.like.sample_dims, self.like.row_dims)
         )

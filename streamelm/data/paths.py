@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from streamelm.data.files import stamp_of
 from streamelm.data.locations import Location, PathLike, is_url
 from streamelm.errors import MissingFileError, StreamelmError, listed
 
@@ -110,6 +111,18 @@ def _is_remote_folder(location: Location) -> bool:
         return not system.isfile(path) and system.isdir(path)
 
 
+def cell_ranger_lists(matrix: Location) -> tuple[Location, Location] | None:
+    """The features and the barcodes beside Cell Ranger's matrix.mtx, with any prefix as at GEO."""
+    if not (found := re.fullmatch(r"(.*)matrix\.mtx(\.gz)?", posixpath.basename(matrix.path))):
+        return None
+    features, genes, barcodes = (
+        matrix.parent / f"{found[1]}{name}.tsv{found[2] or ''}"
+        for name in ("features", "genes", "barcodes")
+    )
+    named = next(filter(stamp_of, (features, genes)), None)
+    return (named, barcodes) if named and stamp_of(barcodes) else None
+
+
 def _folder_parts(folder: Location) -> list[Part]:
     with folder.explained():
         if folder.is_url:
@@ -118,6 +131,8 @@ def _folder_parts(folder: Location) -> list[Part]:
             names = sorted(_shards(os.path.expanduser(folder.name)), key=natural)
             _check_plain_files(names)
             shards = list(map(Location.parse, names))
+    lists = {each.path for shard in shards for each in cell_ranger_lists(shard) or ()}
+    shards = [shard for shard in shards if shard.path not in lists]
     kinds = sorted({shard.suffix or "no suffix" for shard in shards})
     if len(kinds) != 1:
         held = f"files of several kinds ({listed(kinds)}); choose some with a glob"

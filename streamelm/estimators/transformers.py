@@ -172,8 +172,9 @@ class Projection(Reducer):
         Returns
         -------
         ndarray, dask array or path
-            The rows, in the input's shape and units. They are lazy for a dask array, and with
-            `out` that path is returned.
+            The rows, in the input's shape. They are lazy for a dask array, and with `out` that
+            path is returned. Preprocessing is undone as far as it can be: `normalize-total` and
+            `l2` stay applied, and so does `anomalies` unless the codes have their dates.
 
         Examples
         --------
@@ -216,8 +217,9 @@ class Projection(Reducer):
         Returns
         -------
         ndarray, dask array or path
-            The rows, in the input's shape and units. They are lazy for a dask array, and with
-            `out` that path is returned.
+            The rows, in the input's shape. They are lazy for a dask array, and with `out` that
+            path is returned. Preprocessing is undone as far as it can be: `normalize-total` and
+            `l2` stay applied.
 
         Examples
         --------

@@ -197,6 +197,8 @@ class Applier:
             attributes["inputs"] = [
                 {"name": each.name, "rows": each.n_rows} for each in data.inputs
             ]
+        if meaning.classes is not None:  # in the order of their scores
+            attributes["classes"] = meaning.classes.tolist()
         if self.action == "transform":  # `inverse` finds the input's shape here
             attributes["input"] = vars(data.schema.layout)
         layout = schema.layout

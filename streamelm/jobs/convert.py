@@ -11,8 +11,11 @@ from zarr.codecs import ZstdCodec
 
 from streamelm.backends.base import Backend
 from streamelm.data.dataset import Dataset
+from streamelm.data.identity import GridIdentity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.readers.containers import MARK
+from streamelm.data.readers.noted_grids import as_note
+from streamelm.data.row_ids import axes_of
 from streamelm.data.schema import Layout
 from streamelm.data.source import RowFormat, Source
 from streamelm.data.writers.outputs import Output
@@ -25,6 +28,7 @@ from streamelm.jobs.prepare import without_absent_rows
 from streamelm.matrices import Matrix
 
 _VECTOR_CHUNK = 1 << 18
+MOST_NOTED_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,17 @@ class _Copy:
 
 
 def _write_dense(
-    source: Source, engine: Engine, output: Output, attributes: dict[str, object]
+    source: Source,
+    engine: Engine,
+    output: Output,
+    attributes: dict[str, object],
+    dims: tuple[str, ...] = (),
 ) -> None:
     result = Result(
         Layout(source.layout.row_shape, (source.n_rows,)),
         source.format.dtype,
         attributes,
+        dims,
         compresses_well=True,
     )
     data = Dataset.of([Input.of(source)])
@@ -118,26 +127,50 @@ def _write_labels(labels: Labels, engine: Engine, folder: Path) -> None:
     _write_dense(labels.source, engine, Output(folder), {})
 
 
-def convert(data: Dataset, engine: Engine, output: Output) -> str | None:
-    """Missing values stay as they are. Returns a note for the user, if there is one."""
+def _keeps_row_coordinates(data: Dataset) -> bool:
+    """Those along one axis, such as the times, if they are few enough for an attribute."""
+    is_grid = all(isinstance(each.identity, GridIdentity) for each in data.inputs)
+    return is_grid and len(data.schema.sample_dims) == 1 and data.n_rows <= MOST_NOTED_ROWS
+
+
+def _grid(data: Dataset) -> tuple[tuple[str, ...], dict[str, object]]:
+    """The names of the copy's axes, and the note of their coordinates."""
+    schema = data.schema
+    along_rows = axes_of(data).coordinates if _keeps_row_coordinates(data) else {}
+    first = schema.sample_dims[0] if len(schema.sample_dims) == 1 else "row"
+    return (first, *schema.row_dims), as_note(schema.coordinates | along_rows, schema.attributes)
+
+
+def convert(data: Dataset, engine: Engine, output: Output) -> list[str]:
+    """Missing values stay as they are. Returns notes for the user."""
     if (suffix := output.location.suffix) in WITH_IDS:
         raise UsageError(f"convert writes zarr or .npy, so {output.name} cannot be {suffix}.")
     _, note = without_absent_rows(data, None)  # in the copy they would look like data
+    notes = [note] if note else []
+    is_bare = output.location.suffix == ".npy"
+    has_ids = data.unused_columns or data.schema.is_annotated or data.schema.coordinates
+    if has_ids and (is_bare or not _keeps_row_coordinates(data)):
+        notes.append(
+            "The copy has the rows in their order, but not their ids, names or coordinates."
+        )
     attributes: dict[str, object] = (
         {"columns": names} if (names := data.schema.feature_names) else {}
     )
+    dims: tuple[str, ...] = ()
+    if data.schema.dims:
+        dims, attributes["grid"] = _grid(data)
     if data.input_names:
         attributes["inputs"] = [{"name": each.name, "rows": each.n_rows} for each in data.inputs]
     if not data.format.is_sparse and not data.labels:
-        _write_dense(data.source, engine, output, attributes)
-        return note
-    if output.location.is_url or output.location.suffix == ".npy":
+        _write_dense(data.source, engine, output, attributes, dims)
+        return notes
+    if output.location.is_url or is_bare:
         raise UsageError("Sparse or labelled data is written as a local zarr group; name a folder.")
     with output.staged(is_folder=True) as stage:
         if data.format.is_sparse:
             _write_sparse(data, engine, stage / "X")
         else:
-            _write_dense(data.source, engine, Output(stage / "X"), {})
+            _write_dense(data.source, engine, Output(stage / "X"), {}, dims)
         if data.labels:
             _write_labels(data.labels, engine, stage / "y")
         zarr.open_group(
@@ -145,4 +178,4 @@ def convert(data: Dataset, engine: Engine, output: Output) -> str | None:
             mode="a",
             attributes={MARK: attributes} | ({"labels": "y"} if data.labels else {}),
         )
-    return note
+    return notes

@@ -3,6 +3,7 @@
 import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamelm.data.readers.columns import (
     Table,
     as_targets,
     choose_columns,
+    id_columns,
     label_column,
 )
 from streamelm.data.readers.transposed import is_transposed, open_transposed
@@ -175,7 +177,8 @@ class ArrowTable(ABC):
         table = self._table()
         if (column := label_column(table, name)) is None:
             return Labels(as_targets(table, self.open))
-        return self._labels(table.columns[column])
+        ids = {name: partial(self._labels, name) for name in id_columns(table, column)}
+        return self._labels(table.columns[column])._replace(ids=ids)
 
 
 class ArrowSource(Source):

@@ -112,7 +112,13 @@ def choose_columns(table: Table, options: ReadOptions) -> Choice:
     left = [i for i in range(len(columns)) if i not in dropped]
     text: list[int] = []
     if asked := options.columns or _remembered(table, options.like):
-        chosen = [i for i in find_columns(asked, columns, name) if i not in dropped]
+        chosen = find_columns(asked, columns, name)
+        if not options.columns and label in chosen:
+            raise StreamelmError(
+                f"The model takes the column {columns[label]} for data, so it cannot also be the "
+                "labels or choose the rows; fit again and leave it out with `--drop`."
+            )
+        chosen = [i for i in chosen if i not in dropped]
         if wrong := [columns[i] for i in chosen if kinds[i] in (Kind.TEXT, Kind.OTHER)]:
             raise StreamelmError(f"In {name}, {listed(wrong)} does not hold numbers.")
     elif not (chosen := [i for i in left if kinds[i] is Kind.LIST]):
@@ -165,6 +171,18 @@ def label_column(table: Table, name: str) -> int | None:
         return find_columns([name], table.columns, table.name)[0]
     own = [i for i, each in enumerate(table.columns) if each and not _SAVED_INDEX.fullmatch(each)]
     return own[0] if len(own) == 1 else None
+
+
+def id_columns(table: Table, label: int) -> dict[str, int]:
+    """In a file of labels. A saved index of numbers is none, since either may have been reset."""
+    return {
+        name: i
+        for i, (name, kind) in enumerate(zip(table.columns, table.kinds, strict=True))
+        if i != label
+        and table.kinds[label] is not Kind.LIST
+        and (kind is Kind.TEXT or (kind is Kind.NUMBER and _ID.fullmatch(name)))
+        and len(set(head := table.head(i).tolist())) == len(head)
+    }
 
 
 def as_targets(table: Table, open_all: Callable[[ReadOptions], Input]) -> Input:

@@ -9,7 +9,7 @@ from streamelm.data.identity import FrameIdentity, Identity
 from streamelm.data.inputs import Input, Labels
 from streamelm.data.options import ReadOptions
 from streamelm.data.raw import RawArray
-from streamelm.data.readers import anndata_files, cf, time_steps
+from streamelm.data.readers import anndata_files, cf, noted_grids, time_steps
 from streamelm.data.readers.anndata_files import OpenRoot, is_anndata
 from streamelm.data.readers.array_labels import labels_of_rows, read_labels
 from streamelm.data.readers.columns import with_names
@@ -43,6 +43,9 @@ class Container:
         folder: str = "",
         open_root: OpenRoot | None = None,
     ) -> None:
+        mark = members[""].attributes.get(MARK) if "" in members else None
+        if isinstance(mark, dict) and "grid" in mark:
+            members = noted_grids.with_noted(members, mark["grid"])
         self._tree = Hierarchy(name, members)
         self._folder, self._open_root = folder, open_root
 
@@ -58,6 +61,8 @@ class Container:
         if asked not in tree:
             asked = asked.removeprefix(f"{self._folder}/")
         asked = asked or str(tree[""].attributes.get(MAIN_ARRAY, ""))
+        if not asked and MARK in tree[""].attributes and tree["X"].is_matrix:  # a converted copy
+            return "X"
         remembered = options.like.array if options.like and not asked else None
         if remembered and tree[remembered].is_matrix:
             return remembered

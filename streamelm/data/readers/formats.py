@@ -8,7 +8,7 @@ import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import IO, NamedTuple, Protocol
+from typing import IO, NamedTuple, NoReturn, Protocol
 
 from streamelm.data.files import File, Folder, Stored
 from streamelm.data.inputs import Input, Labels
@@ -43,13 +43,15 @@ FORMATS = [
     Format(rb"MATLAB", f"{_HERE}.scipy_files:read_matlab", ".mat"),
     Format(rb"CDF[\x01\x02]", f"{_HERE}.scipy_files:read_netcdf", ".nc"),
     Format(rb"CDF\x05", f"{_HERE}.cdf5:read", ".nc"),
-    Format(rb"%%MatrixMarket", f"{_HERE}.scipy_files:read_matrix_market", ".mtx"),
+    Format(rb"%%MatrixMarket", f"{_HERE}.matrix_market:MatrixMarket", ".mtx"),
     Format(rb"[QSTUV]L=\x1e", f"{_HERE}.binary:read_norb"),
     Format(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08].{5}", f"{_HERE}.binary:read_idx"),
     Format(rb"PK[\x03\x05]", f"{_HERE}.numpy_files:read_zip", ".npz .zip"),
     Format(rb"PAR1", f"{_HERE}.parquet:ParquetTable", ".parquet .pq"),
     Format(rb"\x80[\0-\x05]", f"{_HERE}.numpy_files:refuse_pickle"),
     Format(rb'\s*\{.*"(refs|\.zgroup|\.zarray)"\s*:', f"{_HERE}.zarr_groups:refuse_references"),
+    Format(rb"ARROW1|FEA1", f"{__name__}:refuse_feather"),
+    Format(rb'\s*\[?\s*\{\s*"[^"]*"\s*:', f"{__name__}:refuse_json"),
     Format(
         rb"([^\n\0]*\n){,200}?(\xef\xbb\xbf)?"  # after any lines with a comment or no values:
         rb"[-+.,\deE]*([ \t]+qid:\d+)?([ \t]+\d+:[-+.\w]+)+[ \t]*(#|\r|\n|\Z)",
@@ -67,6 +69,14 @@ _COMPRESSIONS: dict[bytes, Callable[..., IO[bytes]]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+
+
+def refuse_feather(file: File) -> NoReturn:
+    raise StreamelmError(f"{file.name} is an Arrow (Feather) file; save the table as Parquet.")
+
+
+def refuse_json(file: File) -> NoReturn:
+    raise StreamelmError(f"{file.name} holds JSON; save the table as Parquet or CSV.")
 
 
 def _has_signature(suffix: str) -> bool:

@@ -138,8 +138,8 @@ class Hierarchy:
         sizes = self._sizes(path)
         found = {}
         for name in (*dims, *str(self[path].attributes.get("coordinates", "")).split()):
-            sibling = posixpath.join(posixpath.dirname(path), name)
-            member = self[sibling if sibling in self else name]
+            places = (posixpath.join(group, name) for group in (path, posixpath.dirname(path)))
+            member = self[next((place for place in places if place in self), name)]
             is_scale = member.is_dimension_scale and len(member.shape) == 1
             own = (name,) if is_scale else member.dims or ()
             if own and set(own) <= set(dims) and member.shape == tuple(sizes[dim] for dim in own):

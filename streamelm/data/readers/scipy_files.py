@@ -1,4 +1,4 @@
-"""The formats that SciPy reads: MATLAB v5, Matrix Market and classic netCDF."""
+"""The formats that SciPy reads: MATLAB v5 and classic netCDF."""
 
 import os
 import warnings
@@ -34,11 +34,6 @@ def read_matlab(file: File) -> Container:
     keys = [key for key in found if not key.startswith("__")]
     members = {path: loaded(value) for key in keys for path, value in _variables(key, found[key])}
     return Container(file.name, members)
-
-
-def read_matrix_market(file: File) -> Container:
-    with open(file.path, "rb") as stream:
-        return Container(file.name, {"": loaded(scipy.io.mmread(stream))})
 
 
 def read_netcdf(file: File) -> Container:

@@ -21,6 +21,7 @@ from streamelm.data.readers.columns import (
     Table,
     as_targets,
     choose_columns,
+    id_columns,
     label_column,
     numbers_as_text,
 )
@@ -188,15 +189,22 @@ class TextTable:
         )
         return Input(source, schema, labels=found, unused_columns=choice.unused, identity=identity)
 
+    def _texts(self, body: _Body, column: int) -> Labels:
+        batches = (cells.take(starts + column) for cells, starts in body.batches())
+        return labels.from_text(map(text_labels.texts, batches), self.name)
+
     def open_labels(self, name: str, options: ReadOptions) -> Labels:
         lines = [line for line in head_lines(self.file) if line.strip()]
-        header = None
+        header, ids = None, {}
         if name or any(all(mark in line for line in lines) for mark in "\t;,"):
             body = _Body(self.file, text_shape(self.file, ReadOptions()))
             if (column := label_column(body.table, name)) is None:
                 return Labels(as_targets(body.table, self.open))
-            batches = (cells.take(starts + column) for cells, starts in body.batches())
-            found = labels.from_text(map(text_labels.texts, batches), self.name)
+            found = self._texts(body, column)
+            ids = {
+                key: partial(self._texts, body, i)
+                for key, i in id_columns(body.table, column).items()
+            }
         else:
             body = _Body(self.file, TextShape(delimiter="\t", is_numeric=[False]))
             texts = [text for cells, _ in body.batches() for text in text_labels.texts(cells)]
@@ -204,4 +212,4 @@ class TextTable:
             found = labels.from_text([texts], self.name)
         parser = NumberParser(self.name, body.shape.delimiter)
         found = text_labels.as_numbers_if_all_are(found, parser, found.source.n_rows)
-        return found._replace(header=header)
+        return found._replace(header=header, ids=ids)

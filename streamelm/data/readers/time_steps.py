@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamelm.data.options import ReadOptions
+from streamelm.data.options import GEOGRAPHIC, ReadOptions
 from streamelm.data.readers.members import Hierarchy, Member
 from streamelm.data.runs import NO_ROWS, Runs
 from streamelm.data.schema import Layout
 from streamelm.data.source import Absence, Source
 
-_GEOGRAPHIC = {"lat", "latitude", "lon", "longitude"}
-_SPATIAL = _GEOGRAPHIC | {"y", "x"}
+_SPATIAL = GEOGRAPHIC | {"y", "x"}
 
 
 class _OneRow(Source):
@@ -69,7 +68,7 @@ def is_time_step(tree: Hierarchy, path: str, options: ReadOptions) -> bool:
         return len(options.sample_axes) == 1 and options.sample_axes[0] in times
     # A first axis that means nothing, as in samples × features, still counts the rows.
     is_field = not _SPATIAL.isdisjoint(dims) or tree.coordinates(path, tuple(map(str, named[:1])))
-    return dims[0] in _GEOGRAPHIC or bool(times and is_field)
+    return dims[0] in GEOGRAPHIC or bool(times and is_field)
 
 
 def with_time_axis(tree: Hierarchy, path: str) -> ChainMap[str, Member]:

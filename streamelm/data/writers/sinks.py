@@ -31,6 +31,8 @@ WRITERS = {
 WRITE_GRIDS = (".nc",)  # their codes keep all the axes that count the rows
 WITH_IDS = (".parquet", ".h5ad", ".nc")
 _NOT_WRITTEN = {".npz", ".csv", ".tsv", ".h5", ".hdf5", ".nc4", ".pq", ".mat", ".zip"}
+_NOT_WRITTEN |= {".txt", ".xlsx", ".json", ".jsonl", ".feather", ".arrow", ".loom", ".mtx", ".pkl"}
+_NOT_WRITTEN |= {".fvecs", ".fbin", ".tif", ".tiff"}
 
 
 @dataclass(frozen=True)

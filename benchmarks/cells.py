@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from benchmarks.data import Data
+from benchmarks.data import Data, long_store
 
 
 class Cell(NamedTuple):
@@ -12,6 +12,7 @@ class Cell(NamedTuple):
     size: int
     peers: tuple[str, ...]
     options: tuple[Any, ...] = ()
+    cores: int | None = None  # by default, all
 
 
 def _selm(data: Data, size: int, *peers: str) -> Cell:
@@ -80,5 +81,18 @@ GROUPS = {
             for suffix in ("npy", "parquet")
         ),
         _selm(Data(200_000, 1001, "float32", (1024, 1001), suffix="h5"), 300, "read_only"),
+    ],
+}
+
+# These need a larger machine, so they run only when they are named.
+HARDWARE_GROUPS = {
+    "cores": [
+        *(_selm(long_store(60 * cores), 1000)._replace(cores=cores) for cores in (1, 2, 4, 8, 16)),
+        _selm(LARGE, 1000)._replace(cores=16),
+        _selm(long_store(960), 100)._replace(cores=16),
+    ],
+    "gpu": [
+        Cell("fit", data, "selm", size, ("cupy_loop",), ("--device", "cuda"))
+        for data, size in ((LARGE, 1000), (long_store(960), 1000), (long_store(960), 4000))
     ],
 }

@@ -1,8 +1,9 @@
 """Data for timing, made once and kept. It compresses and is conditioned as photographs are."""
 
+import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from zarr.codecs import BloscCodec, ZstdCodec
 
 CODECS: dict[str, Any] = {"zstd": ZstdCodec(), "blosc": BloscCodec(), "none": None}
 CLASSES = 10
+CHUNK_BYTES = 16 << 20
 
 
 @cache
@@ -43,6 +45,7 @@ class Data:
     codec: str = "zstd"
     density: float | None = None  # stored as CSR
     suffix: str = "zarr"
+    distinct_chunks: int | None = None  # the others are hard links to these, to spare the disk
 
     def __str__(self) -> str:
         details = [f"{self.rows:,} × {self.width:,} {self.dtype}"]
@@ -54,7 +57,7 @@ class Data:
 
     @property
     def _step(self) -> int:
-        return min(self.rows, max(1, (16 << 20) // (self.width * np.dtype(self.dtype).itemsize)))
+        return min(self.rows, max(1, CHUNK_BYTES // (self.width * np.dtype(self.dtype).itemsize)))
 
     def _slabs(self, step: int) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(0)
@@ -69,6 +72,14 @@ class Data:
         step = stored * max(1, self._step // stored)
         for i, slab in enumerate(self._slabs(step)):
             array[i * step : i * step + len(slab)] = slab
+
+    def _write_repeated(self, path: Path, distinct: int) -> None:
+        source = replace(self, rows=distinct * self._step, distinct_chunks=None).path(path.parent)
+        shape, chunks = (self.rows, self.width), (self._step, self.width)
+        zarr.create_array(path, shape=shape, chunks=chunks, dtype=self.dtype)
+        for i in range(-(-self.rows // self._step)):
+            (path / f"c/{i}").mkdir(parents=True)
+            os.link(source / f"c/{i % distinct}/0", path / f"c/{i}/0")
 
     def _write_sparse(self, path: Path, density: float) -> None:
         """Counts in columns of unequal popularity, as genes or words are."""
@@ -118,6 +129,8 @@ class Data:
             shutil.rmtree(partial, ignore_errors=True)
             if self.density:
                 self._write_sparse(partial, self.density)
+            elif self.distinct_chunks and self.distinct_chunks * self._step < self.rows:
+                self._write_repeated(partial, self.distinct_chunks)
             else:
                 (self._write_dense if self.suffix == "zarr" else self._write_file)(partial)
             partial.rename(path)
@@ -132,6 +145,11 @@ class Data:
             scores = streamelm.RandomProjection(1).fit_transform(self.path(folder))[:, 0]
             np.save(path, (scores.argsort().argsort() * CLASSES // len(scores)).astype("u1"))
         return path
+
+
+def long_store(chunks: int, width: int = 2048) -> Data:
+    """So many chunks of bytes. After the first 60 (1 GB, more than any cache), they repeat."""
+    return Data(chunks * (CHUNK_BYTES // width), width, distinct_chunks=min(chunks, 60))
 
 
 def first_rows(path: Path, count: int = 2000) -> Any:

@@ -136,6 +136,31 @@ def numpy_loop(job: Job) -> np.ndarray:
     return _solve(_in_lanes(lane, _batches_of(data)))
 
 
+def cupy_loop(job: Job) -> np.ndarray:
+    """Every core decodes ahead of the GPU, and sends bytes from pinned memory on its own stream."""
+    import cupy
+
+    data = job.open()
+    shift, factor, weights, bias = map(cupy.asarray, job.encoder())
+    standardized = cupy.fuse(lambda rows, shift, factor: (rows.astype("f4") - shift) * factor)
+    sigmoid = cupy.fuse(lambda z, bias: 1 / (1 + cupy.exp(-z - bias)))
+    cupy.cuda.Device().synchronize()
+
+    def lane(batches: Iterable[slice]) -> tuple[np.ndarray, np.ndarray]:
+        with cupy.cuda.Stream(non_blocking=True):
+            gram, cross = (
+                cupy.zeros((len(bias), width), "f4") for width in (len(bias), len(shift))
+            )
+            for batch in batches:
+                x = standardized(cupy.asarray(data[batch]), shift, factor)
+                h = sigmoid(x @ weights, bias)
+                gram += h.T @ h
+                cross += h.T @ x
+            return gram.get(), cross.get()
+
+    return _solve(_in_lanes(lane, _batches_of(data)))
+
+
 def scipy_sparse(job: Job) -> np.ndarray:
     group, (shift, factor, weights, bias) = job.open(), job.encoder()
     weights = weights * factor[:, None] / 2

@@ -18,7 +18,7 @@ import numpy as np
 import zarr
 
 from benchmarks.cells import LARGE
-from benchmarks.data import Data
+from benchmarks.data import Data, long_store
 from benchmarks.processes import ENVIRONMENT, ROOT, STREAMELM, Run, print_row, timed
 
 
@@ -38,22 +38,6 @@ def _fit(data: Any, work: Path, *options: Any, **environment: str) -> Run:
     return timed(*STREAMELM, *words, **environment)
 
 
-def _repeated(source: Path, target: Path, chunks: int) -> Path:
-    """A long store whose chunk files are hard links to those of `source`."""
-    array = zarr.open_array(source)
-    zarr.create_array(
-        target,
-        shape=(chunks * array.chunks[0], array.shape[1]),
-        chunks=array.chunks,
-        dtype=array.dtype,
-        overwrite=True,
-    )
-    for i in range(chunks):
-        (target / f"c/{i}").mkdir(parents=True)
-        os.link(source / f"c/{i % (array.shape[0] // array.chunks[0])}/0", target / f"c/{i}/0")
-    return target
-
-
 def _show(name: str, run: Run) -> None:
     rows = json.loads(run.printed)["rows"]
     print_row(
@@ -69,7 +53,7 @@ def _show(name: str, run: Run) -> None:
 
 def memory(folder: Path, work: Path) -> None:
     for chunks in (180, 1800):
-        store = _repeated(LARGE.path(folder), work / "long.zarr", chunks)
+        store = long_store(chunks).path(folder)
         _show(f"`fit` of {chunks * 2**24 / 1e9:.0f} GB", _fit(store, work))
 
 
@@ -96,9 +80,10 @@ def growth(folder: Path, work: Path) -> None:
         network,
         "--force",
     )
-    stores = [_repeated(data.path(folder), work / f"{chunks}.zarr", chunks) for chunks in (10, 100)]
+    stores = [long_store(chunks, data.width).path(folder) for chunks in (10, 100)]
+    codes = {store: work / f"{store.stem}.codes" for store in stores}
     for store in stores:
-        timed(*STREAMELM, "transform", model, store, "-o", store.with_suffix(".codes"), "--force")
+        timed(*STREAMELM, "transform", model, store, "-o", codes[store], "--force")
     commands: dict[str, list[Any]] = {
         "fit": ["-o", work / "other.npz", "--force"],
         **{name: [model, *out] for name in ("transform", "inverse", "reconstruct")},
@@ -108,7 +93,7 @@ def growth(folder: Path, work: Path) -> None:
     }
     for name, words in commands.items():
         for i, store in enumerate((stores[0], *stores)):
-            path = store.with_suffix(".codes") if name == "inverse" else store
+            path = codes[store] if name == "inverse" else store
             shutil.rmtree(work / "out.zarr", ignore_errors=True)
             run = timed(*STREAMELM, name, *words, path, "--json", "--quiet")
             if i:  # the first run compiles
@@ -181,7 +166,7 @@ def s3(folder: Path, work: Path) -> None:
         "AWS_DEFAULT_REGION": "us-east-1",
     }
     os.environ.update(environment)
-    client, store = boto3.client("s3"), _repeated(LARGE.path(folder), work / "part.zarr", 60)
+    client, store = boto3.client("s3"), long_store(60).path(folder)
     client.create_bucket(Bucket="data")
     for path in filter(Path.is_file, store.rglob("*")):
         client.put_object(

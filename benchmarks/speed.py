@@ -1,5 +1,6 @@
 """streamelm and its peers in turn, as whole processes: python -m benchmarks.speed [GROUP...]"""
 
+import os
 import shutil
 import sys
 import timeit
@@ -15,12 +16,14 @@ from sklearn.decomposition import PCA
 
 import streamelm
 from benchmarks import peers
-from benchmarks.cells import GROUPS, Cell
+from benchmarks.cells import GROUPS, HARDWARE_GROUPS, Cell
 from benchmarks.data import Data, first_rows
 from benchmarks.processes import ROOT, STREAMELM, print_row, timed
 from streamelm.methods.registry import METHODS, Trait
 
 TOLERANCE = 0.005
+CORES = sorted(os.sched_getaffinity(0))
+ALL_GROUPS = GROUPS | HARDWARE_GROUPS
 
 
 def _unexplained(cell: Cell, model: Any, x: np.ndarray, components: np.ndarray) -> float:
@@ -99,7 +102,7 @@ def _time_cell(cell: Cell, folder: Path, work: Path, repeats: int) -> None:
         print_row(
             [
                 f"`{cell.command}` {cell.method}" if cell.command != "convert" else "`convert`",
-                cell.data,
+                f"{cell.data}, on {cell.cores}" if cell.cores else cell.data,
                 f"{cell.size:,}" if cell.command != "convert" else "",
                 f"{we.seconds:.2f} s",
                 f"{we.peak / 1e6:,.0f} MB",
@@ -170,7 +173,7 @@ def _time_calls(folder: Path, work: Path) -> None:
 
 
 @click.command(help=__doc__)
-@click.argument("groups", nargs=-1, type=click.Choice([*GROUPS, "python"]))
+@click.argument("groups", nargs=-1, type=click.Choice([*ALL_GROUPS, "python"]))
 @click.option(
     "--data", "folder", type=Path, default=ROOT / "benchmarks/data", help="Kept for next time."
 )
@@ -187,9 +190,12 @@ def main(groups: tuple[str, ...], folder: Path, repeats: int, only: str) -> None
         print_row(
             ["Job", "Data", "L", "streamelm", "Peak", "Peer", "Its time", "Ratio"], is_header=True
         )
-        for cell in GROUPS[group]:
-            if only in f"{cell.command} {cell.method} {cell.data} {cell.size}":
+        for cell in ALL_GROUPS[group]:
+            is_wanted = only in f"{cell.command} {cell.method} {cell.data} {cell.size}"
+            if is_wanted and (cell.cores or 1) <= len(CORES):
+                os.sched_setaffinity(0, CORES[: cell.cores])  # both sides inherit it
                 _time_cell(cell, work.parent, work, repeats)
+                os.sched_setaffinity(0, CORES)
     shutil.rmtree(work)
 
 

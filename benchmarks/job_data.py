@@ -1,13 +1,14 @@
 """Made-up files for the whole jobs, written by each field's own tools with their defaults."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 GENES, CELL_TYPES, EMBEDDING, SHARD_ROWS = 20_000, 60, 384, 100_000
 
 
-def write_cells(path: Path, count: int, compression: str | None = None) -> None:
+def write_cells(path: Path, count: int, compression: Literal["gzip"] | None = None) -> None:
     """Poisson counts for cell types that differ in a few marker genes; about 1,200 genes a cell."""
     import anndata
     import pandas as pd

@@ -32,7 +32,7 @@ def scanpy_dask(path: str, out: str) -> None:
     import h5py
 
     with h5py.File(path) as file:
-        tables = {key: anndata.io.read_elem(file[key]) for key in ("obs", "var")}
+        tables: dict[str, Any] = {key: anndata.io.read_elem(file[key]) for key in ("obs", "var")}
         lazy = anndata.experimental.read_elem_lazy(file["X"], chunks=(10_000, -1))
         _single_cell_steps(anndata.AnnData(lazy, **tables), out)
 

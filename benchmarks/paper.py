@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    def part(self, rows: Any) -> "Rows":
+    def part(self, rows: Any) -> Rows:
         return Rows(self.x[rows], self.y[rows])
 
 

@@ -1,14 +1,14 @@
 """Dense and CSR matrices behind a few functions. SciPy is imported only for sparse ones."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Matrix: TypeAlias = "np.ndarray | csr_array"
+type Matrix = np.ndarray | csr_array
 
 
 def dense(matrix: Matrix) -> np.ndarray:

@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from streamelm.options import OPTIONS, Option
 
@@ -34,14 +34,11 @@ class Settings:
         return OPTIONS[name]
 
 
-S = TypeVar("S", bound=Settings)
-
-
 def setting_names(group: type[Settings]) -> list[str]:
     return [field.name for field in dataclasses.fields(group)]
 
 
-def checked(group: type[S], holder: object) -> S:
+def checked[S: Settings](group: type[S], holder: object) -> S:
     """A group's settings, taken from the attributes of `holder` and checked."""
     values = {}
     for field in dataclasses.fields(group):

@@ -16,5 +16,5 @@ FOLDER = Path(scipy.io.__file__).parent / "matlab" / "tests" / "data"
 @pytest.mark.parametrize("writer", ["6.1_SOL2", "6.5.1_GLNX86", "7.4_GLNX86"])
 def test_matlab(name, writer):
     path = FOLDER / f"{name}_{writer}.mat"
-    wanted = dense(scipy.io.loadmat(path)[name])
+    wanted = dense(scipy.io.loadmat(path, spmatrix=False)[name])
     np.testing.assert_array_equal(rows_of(path), wanted.reshape(len(wanted), -1))

@@ -198,7 +198,7 @@ def test_moments_whatever_the_strides(make, tolerance, layout):
     }[layout]
     got = make().block(raw, frame).moments
     wanted = values.sum(0), (values**2).sum(0), x.min(0), x.max(0), (values**2).sum(1)
-    assert max(map(relative_error, got, wanted)) < min(tolerance, 3e-6)
+    assert max(map(relative_error, got, wanted, strict=True)) < min(tolerance, 3e-6)
 
 
 @pytest.mark.parametrize("name", host_tiles())

@@ -100,7 +100,7 @@ def test_h5ad(path):
     assert list(out.var_names) == list(raw.var_names[model.kept_columns_])
     np.testing.assert_array_equal(out.varm["PCs"], model.components_.T)
     np.testing.assert_array_equal(out.uns["pca"]["variance"], model.explained_variance_)
-    sc.pp.neighbors(out, use_rep="X_pca", transformer="sklearn", method="gauss")
+    sc.pp.neighbors(out, use="obsm.X_pca", transformer="sklearn", method="gauss")
     turned = raw[:, ::-1].copy()
     model.annotate(turned)
     np.testing.assert_allclose(turned.obsm["X_pca"], out.obsm["X_pca"], atol=1e-5)

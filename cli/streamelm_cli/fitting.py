@@ -27,11 +27,11 @@ _LEFT_TO_INFO = (
 
 
 def _write_model(
-    make: "Callable[[Engine], FitState]",
+    make: Callable[[Engine], FitState],
     chosen: options.Chosen,
     started: float,
     models: Sequence[str],
-    data: "Dataset | None" = None,
+    data: Dataset | None = None,
 ) -> None:
     """Write the model that is solved from what `make` gives, and print its summary."""
     from streamelm.data.files import Folder
@@ -141,7 +141,7 @@ def update(model: str, paths: tuple[str, ...], **chosen: Any) -> None:
     )
 
 
-def _loaded(paths: Sequence[str], engine: "Engine") -> "Iterator[tuple[str, FitState]]":
+def _loaded(paths: Sequence[str], engine: Engine) -> Iterator[tuple[str, FitState]]:
     """One at a time, once it is clear that the budget holds a total, one more, and a solve."""
     from streamelm.data.locations import Location
     from streamelm.jobs.fit import load_model
@@ -178,7 +178,7 @@ def refit(model: str, **chosen: Any) -> None:
     started = time.perf_counter()
     from streamelm.jobs.fit import refit_changes, with_settings
 
-    def make(engine: "Engine") -> "FitState":
+    def make(engine: Engine) -> FitState:
         ((_, state),) = _loaded([model], engine)
         return with_settings(state, refit_changes(state, options.given(chosen, SOLVE_SETTINGS)))
 

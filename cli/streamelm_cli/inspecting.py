@@ -68,7 +68,7 @@ _assessing = options.together(
 )
 
 
-def _report(chosen: options.Chosen, schema: "Schema", *inputs: "Stored") -> "Report | None":
+def _report(chosen: options.Chosen, schema: Schema, *inputs: Stored) -> Report | None:
     from streamelm.quality.report import Report
 
     return chosen["report"] and Report(

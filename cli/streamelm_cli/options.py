@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from streamelm.data.schema import Schema
     from streamelm.engine.engine import Engine
 
-Decorator = Callable[[Any], Any]
-Chosen = dict[str, Any]  # what click passes to a command, by name
+type Decorator = Callable[[Any], Any]
+type Chosen = dict[str, Any]  # what click passes to a command, by name
 
 RUN_NAMES = [name for name in setting_names(RunSettings) if name in OPTIONS]
 METHOD_NAMES = [name for name in OPTIONS if name not in RUN_NAMES]
@@ -124,7 +124,7 @@ memory = settings(["memory"])
 running = together(settings(RUN_NAMES), as_json, quiet)
 
 
-def engine(chosen: Chosen, checkpoint: str | None = None) -> "Engine":
+def engine(chosen: Chosen, checkpoint: str | None = None) -> Engine:
     from streamelm.engine.engine import Engine
 
     return Engine(
@@ -134,7 +134,7 @@ def engine(chosen: Chosen, checkpoint: str | None = None) -> "Engine":
     )
 
 
-def dataset(paths: Iterable[str], chosen: Chosen, like: "Schema | None" = None) -> "Dataset":
+def dataset(paths: Iterable[str], chosen: Chosen, like: Schema | None = None) -> Dataset:
     from streamelm.data.opening import open_like
     from streamelm.data.paths import as_typed_in_a_shell
 

@@ -15,7 +15,7 @@ def _echo_aligned(lines: Sequence[Sequence[str]]) -> None:
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        click.echo("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def show(result: dict[str, Any], as_json: bool, hidden: Sequence[str] = ()) -> None:

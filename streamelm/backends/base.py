@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,8 @@ STRIP_CELLS = 1 << 22  # a product is added to its sums in strips, to bound the 
 
 
 # An array where the backend computes: NumPy's, or on a GPU CuPy's, which has no type stubs.
-DeviceArray: TypeAlias = Any
-Projection: TypeAlias = Callable[["Block"], DeviceArray]
+type DeviceArray = Any
+type Projection = Callable[[Block], DeviceArray]
 
 
 class BlockMoments(NamedTuple):
@@ -32,7 +32,7 @@ class BlockMoments(NamedTuple):
 class Block:
     """Rows as they are stored, and how to standardise them."""
 
-    def __init__(self, raw: DeviceArray, standardizer: Standardizer, backend: "Backend") -> None:
+    def __init__(self, raw: DeviceArray, standardizer: Standardizer, backend: Backend) -> None:
         self.raw, self.standardizer, self.backend = raw, standardizer, backend
 
     @cached_property
@@ -106,7 +106,7 @@ class Products:
 class SubsetProducts:
     """Adds up XᵀX within each row of `subsets`, as packed upper triangles."""
 
-    def __init__(self, subsets: np.ndarray, width: int, backend: "Backend") -> None:
+    def __init__(self, subsets: np.ndarray, width: int, backend: Backend) -> None:
         xp = backend.xp
         count, size = subsets.shape
         self.subsets = xp.asarray(subsets)
@@ -204,7 +204,7 @@ class Backend:
         """For XᵀX alone, of rows that are stored in this dtype."""
         return self.products(width)
 
-    def subset_products(self, subsets: np.ndarray, width: int) -> "SubsetProducts":
+    def subset_products(self, subsets: np.ndarray, width: int) -> SubsetProducts:
         return SubsetProducts(subsets, width, self)
 
     def nonnegative_solver(

@@ -41,7 +41,7 @@ def _standardize(cupy: ModuleType) -> Callable[..., DeviceArray]:
 
 
 class CudaBlock(Block):
-    backend: "CudaBackend"
+    backend: CudaBackend
 
     @cached_property
     def values(self) -> DeviceArray:

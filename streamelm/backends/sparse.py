@@ -78,7 +78,7 @@ class Columns(NamedTuple):
 
 class SparseBlock(Block):
     @cached_property
-    def by_column(self) -> "Columns":
+    def by_column(self) -> Columns:
         raw = self.raw
         columns = Columns(
             np.empty(raw.shape[1] + 1, np.int32),

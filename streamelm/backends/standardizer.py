@@ -18,7 +18,7 @@ class Standardizer(Record, kind="standardizer"):
     unit: np.ndarray
 
     @classmethod
-    def around(cls, centre: np.ndarray, unit: np.ndarray | float) -> "Standardizer":
+    def around(cls, centre: np.ndarray, unit: np.ndarray | float) -> Standardizer:
         """One whose shift float32 holds exactly, where that moves it by less than a unit."""
         units = np.full(len(centre), unit, np.float64)
         with np.errstate(over="ignore"):
@@ -26,15 +26,15 @@ class Standardizer(Record, kind="standardizer"):
         return cls(np.where(np.abs(rounded - centre) <= units, rounded, centre), units)
 
     @classmethod
-    def identity(cls, width: int) -> "Standardizer":
+    def identity(cls, width: int) -> Standardizer:
         return cls(np.zeros(width), np.ones(width))
 
-    def matches(self, other: "Standardizer") -> bool:
+    def matches(self, other: Standardizer) -> bool:
         return self is other or (
             np.array_equal(self.shift, other.shift) and np.array_equal(self.unit, other.unit)
         )
 
-    def first(self, count: int) -> "Standardizer":
+    def first(self, count: int) -> Standardizer:
         return Standardizer(self.shift[:count], self.unit[:count])
 
     @cached_property

@@ -34,7 +34,7 @@ class Dataset(Stored):
     request: Request = field(default_factory=lambda: Request(None, ReadOptions()))
 
     @classmethod
-    def of(cls, inputs: Sequence[Input], labels: Labels | None = None) -> "Dataset":
+    def of(cls, inputs: Sequence[Input], labels: Labels | None = None) -> Dataset:
         source = concatenate(inputs)
         schema = replace(inputs[0].schema, layout=source.layout)
         if source.layout.sample_axes != inputs[0].schema.layout.sample_axes and schema.dims:
@@ -90,16 +90,16 @@ class Dataset(Stored):
         """The first row of each input, and last the count of all."""
         return np.cumsum([0, *(each.n_rows for each in self.inputs)])
 
-    def with_steps(self, *steps: Step) -> "Dataset":
+    def with_steps(self, *steps: Step) -> Dataset:
         return replace(self, steps=self.steps + steps) if steps else self
 
-    def with_inputs(self, inputs: Sequence[Input], labels: Labels | None) -> "Dataset":
+    def with_inputs(self, inputs: Sequence[Input], labels: Labels | None) -> Dataset:
         return replace(Dataset.of(inputs, labels), steps=self.steps, request=self.request)
 
-    def without_labels(self) -> "Dataset":
+    def without_labels(self) -> Dataset:
         return replace(self, labels=None) if self.labels else self
 
-    def take(self, rows: Runs) -> "Dataset":
+    def take(self, rows: Runs) -> Dataset:
         """A dataset of these rows alone. The others are not read."""
         if len(rows) == self.n_rows:
             return self
@@ -114,7 +114,7 @@ class Dataset(Stored):
         )
         return self.with_inputs(inputs, labels)
 
-    def shipped(self, values: "Matrix | None" = None, start: int = 0) -> "Dataset":
+    def shipped(self, values: Matrix | None = None, start: int = 0) -> Dataset:
         """A light copy for a worker, whose source is only the rows that are sent along."""
         inputs = tuple(
             replace(each, source=ShippedRows(each.source), labels=None, files=())

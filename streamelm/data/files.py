@@ -16,7 +16,7 @@ class Stored:
     """Anything that is read from files. By default each method combines its `parts`."""
 
     @property
-    def parts(self) -> Sequence["Stored"]:
+    def parts(self) -> Sequence[Stored]:
         return ()
 
     def locations(self) -> tuple[Location, ...]:

@@ -12,7 +12,7 @@ from streamelm.data.schema import Layout
 from streamelm.data.source import Absence, RowFormat, Source, Storage, working_dtype
 from streamelm.matrices import stack_rows
 
-Box = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 
 class Sliceable(Protocol):

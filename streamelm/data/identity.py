@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-Keep = Sequence[str] | None  # the columns that are asked for; None for all that are not data
+type Keep = Sequence[str] | None  # the columns that are asked for; None for all that are not data
 
 
 def kept_names(keep: Keep, names: Sequence[str], owner: str) -> list[str]:
@@ -40,13 +40,13 @@ class Identity:
         """Pickled as the base class, since a worker has no use for it and it may hold open files."""
         return Identity, (self.name,)
 
-    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+    def tables(self, keep: Keep) -> Iterator[pa.Table]:
         """The kept columns, in tables of any length; no table if there is no column."""
         if keep:
             raise UsageError(f"{self.name} has no other columns, so `--keep` does not apply.")
         return iter(())
 
-    def frame(self, keep: Keep) -> "pd.DataFrame | None":
+    def frame(self, keep: Keep) -> pd.DataFrame | None:
         pieces = list(self.tables(keep))
         if not pieces:
             return None
@@ -71,7 +71,7 @@ class Identity:
         }
 
 
-def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """The index becomes columns, unless it only counts the rows or repeats a column."""
     import pandas as pd
 
@@ -80,7 +80,7 @@ def _with_index_as_columns(frame: "pd.DataFrame") -> "pd.DataFrame":
     return frame.reset_index(drop=is_count or index.name in frame.columns)
 
 
-def _plain(column: "pd.Series") -> np.ndarray:
+def _plain(column: pd.Series) -> np.ndarray:
     """The column as an array of numbers, or else of text."""
     if column.dtype.kind == "M":
         in_utc = column.dt.tz_convert(None) if column.dt.tz else column
@@ -95,14 +95,14 @@ def _plain(column: "pd.Series") -> np.ndarray:
 class FrameIdentity(Identity):
     """From a pandas data frame, whose index is always kept."""
 
-    load: "Callable[[], pd.DataFrame]"
+    load: Callable[[], pd.DataFrame]
     default: Keep = None
 
-    def frame(self, keep: Keep) -> "pd.DataFrame":
+    def frame(self, keep: Keep) -> pd.DataFrame:
         frame = self.load().rename(columns=str)
         return frame[kept_names(self.default if keep is None else keep, list(frame), self.name)]
 
-    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+    def tables(self, keep: Keep) -> Iterator[pa.Table]:
         import pyarrow
 
         if len((frame := _with_index_as_columns(self.frame(keep))).columns):
@@ -116,9 +116,9 @@ class ArrowIdentity(Identity):
     columns: Sequence[str]
     default: Sequence[str]
     index: Sequence[str] = ()  # the columns that pandas saved its index in, which are always kept
-    read: "Callable[[list[str]], Iterator[pa.Table]]"
+    read: Callable[[list[str]], Iterator[pa.Table]]
 
-    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+    def tables(self, keep: Keep) -> Iterator[pa.Table]:
         names = kept_names(self.default if keep is None else keep, self.columns, self.name)
         names = list(dict.fromkeys([*names, *self.index]))
         return self.read(names) if names else iter(())
@@ -147,13 +147,13 @@ class GridIdentity(Identity):
                 columns["calendar"] = np.full(len(columns[name]), each.attributes["calendar"])
         return columns
 
-    def tables(self, keep: Keep) -> "Iterator[pa.Table]":
+    def tables(self, keep: Keep) -> Iterator[pa.Table]:
         import pyarrow
 
         if columns := self._columns(keep):
             yield pyarrow.table(columns)
 
-    def frame(self, keep: Keep) -> "pd.DataFrame | None":
+    def frame(self, keep: Keep) -> pd.DataFrame | None:
         import pandas as pd
 
         if not (columns := self._columns(keep)):

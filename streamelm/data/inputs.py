@@ -31,7 +31,7 @@ class Labels(NamedTuple):
     grid: GridIdentity | None = None  # the axes and coordinates that they came with
     header: str | None = None  # the first line of their text file, if it was taken for a header
     # The columns of their own table that may name the rows, each read on demand.
-    ids: "Mapping[str, Callable[[], Labels]] | None" = None
+    ids: Mapping[str, Callable[[], Labels]] | None = None
 
 
 def _converted(values: Matrix, steps: Sequence[ValueStep]) -> Matrix:
@@ -58,7 +58,7 @@ class Input(Source):
     reduced_from: Layout | None = None  # if streamelm wrote these rows, and noted that
 
     @classmethod
-    def of(cls, source: Source) -> "Input":
+    def of(cls, source: Source) -> Input:
         return cls(source, Schema(source.layout))
 
     @property
@@ -102,13 +102,13 @@ class Input(Source):
         absence = self.known_absence or self.source.absence()
         return absence.at(self.rows.positions_of(absence.rows))
 
-    def with_schema(self, **changes: Any) -> "Input":
+    def with_schema(self, **changes: Any) -> Input:
         return replace(self, schema=replace(self.schema, **changes))
 
-    def with_step(self, step: ValueStep, schema: Schema) -> "Input":
+    def with_step(self, step: ValueStep, schema: Schema) -> Input:
         return replace(self, steps=(*self.steps, step), schema=schema)
 
-    def take(self, positions: Runs) -> "Input":
+    def take(self, positions: Runs) -> Input:
         """The rows at these positions, without the labels, which the caller selects."""
         if len(positions) == self.n_rows:
             return self
@@ -136,7 +136,7 @@ class Input(Source):
                 if len(kept):
                     yield _converted(slab if len(kept) == slab.shape[0] else slab[kept], self.steps)
 
-    def lazy(self) -> "dask.array.Array | None":
+    def lazy(self) -> dask.array.Array | None:
         rows = self.source.lazy()
         if rows is None or self.selection is not None:
             return None

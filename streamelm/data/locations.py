@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, unquote
 
 from streamelm.errors import MissingFileError, StreamelmError, reason
@@ -18,8 +18,7 @@ from streamelm.errors import MissingFileError, StreamelmError, reason
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-PathLike = str | os.PathLike[str]
-T = TypeVar("T")
+type PathLike = str | os.PathLike[str]
 
 _SCHEMES = {"gcs": "gs", "s3a": "s3"}  # one name for each place
 _HOST = re.compile(r"(\[[^\]]*\]|[^/?#:@]*)(:\d+)?(?=[/?#]|$)")
@@ -32,12 +31,12 @@ def is_url(text: object) -> bool:
     return "://" in str(text)
 
 
-def with_retries(request: Callable[[], T]) -> T:
+def with_retries[T](request: Callable[[], T]) -> T:
     """Try again where a server is busy or a connection breaks, but not after a refusal."""
     for wait in _RETRY_WAITS:
         try:
             return request()
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             raise
         except Exception as error:  # each file system has errors of its own
             if getattr(error, "status", 500) not in _PASSING_STATUSES:
@@ -129,7 +128,7 @@ class Location:
         store = next((part for part in (path, *path.parents) if part.suffix == ".zarr"), path)
         return Path(_COMPRESSED.sub("", store.name.removesuffix(".zip"))).stem
 
-    def contains(self, other: "Location") -> bool:
+    def contains(self, other: Location) -> bool:
         if self.is_url or other.is_url:
             return f"{other.path}/".startswith(f"{self.path}/")
         # By identity, because hard links and case-blind disks give one file several names.
@@ -138,7 +137,7 @@ class Location:
             path.exists() and path.samefile(self.path) for path in (inner, *inner.parents)
         )
 
-    def filesystem(self) -> "tuple[AbstractFileSystem, str]":
+    def filesystem(self) -> tuple[AbstractFileSystem, str]:
         """The fsspec file system, with no listing left from earlier, and the path within it."""
         import fsspec
 
@@ -163,7 +162,7 @@ class Location:
         """
         try:
             yield
-        except (StreamelmError, MemoryError):
+        except StreamelmError, MemoryError:
             raise
         except ImportError as error:
             raise StreamelmError(

@@ -44,7 +44,7 @@ class RawArray:
     order: Literal["C", "F"] = "C"
     strides: tuple[int, ...] | None = None
 
-    def checked(self, name: str) -> "RawArray":
+    def checked(self, name: str) -> RawArray:
         wanted = self.offset + math.prod(self.shape) * self.dtype.itemsize
         if (size := os.path.getsize(self.path)) < wanted:
             raise StreamelmError(f"{name} is cut short: it has {size:,} of {wanted:,} bytes.")

@@ -65,7 +65,7 @@ def axes_of(data: Dataset, keep: Keep = None) -> Axes:
     return Axes(dict(zip(dims, shape, strict=True)), coordinates)
 
 
-def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
+def frame_of(data: Dataset, keep: Keep = None) -> pd.DataFrame:
     """The kept columns. Rows without an index are numbered as in their files, one after another."""
     import pandas as pd
 
@@ -84,7 +84,7 @@ def frame_of(data: Dataset, keep: Keep = None) -> "pd.DataFrame":
     return frames[0] if len(frames) == 1 else pd.concat(frames)
 
 
-def _selected_tables(rows: Input, keep: Keep, *, is_numbered: bool) -> "Iterator[pa.Table]":
+def _selected_tables(rows: Input, keep: Keep, *, is_numbered: bool) -> Iterator[pa.Table]:
     """The kept columns of the selected rows; if there are none, perhaps the rows' numbers."""
     import pyarrow
 
@@ -99,7 +99,7 @@ def _selected_tables(rows: Input, keep: Keep, *, is_numbered: bool) -> "Iterator
         yield pyarrow.table({"row": numbers}).select([0] if is_numbered else [])
 
 
-def _tables_of(data: Dataset, keep: Keep) -> "Iterator[pa.Table]":
+def _tables_of(data: Dataset, keep: Keep) -> Iterator[pa.Table]:
     """The kept columns of all inputs, in the order and the types of the first."""
     import pyarrow
 
@@ -129,7 +129,7 @@ class TableCursor:
         self._held = next(self._tables)
         self.schema: pa.Schema = self._held.schema
 
-    def take(self, count: int) -> "list[pa.ChunkedArray]":
+    def take(self, count: int) -> list[pa.ChunkedArray]:
         import pyarrow
 
         if not len(self.schema):

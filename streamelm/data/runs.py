@@ -23,7 +23,7 @@ class Runs(Record, kind="runs"):
     edges: np.ndarray
 
     @classmethod
-    def between(cls, starts: ArrayLike, stops: ArrayLike) -> "Runs":
+    def between(cls, starts: ArrayLike, stops: ArrayLike) -> Runs:
         """The union of these runs, which may overlap and come in any order."""
         first, last = (np.sort(np.ravel(edges).astype(np.int64)) for edges in (starts, stops))
         edges = np.union1d(first, last)
@@ -31,11 +31,11 @@ class Runs(Record, kind="runs"):
         return cls(edges[np.diff(is_inside, prepend=False)])
 
     @classmethod
-    def of(cls, rows: range) -> "Runs":
+    def of(cls, rows: range) -> Runs:
         return cls(np.array([rows.start, rows.stop] if rows else [], np.int64))
 
     @classmethod
-    def where(cls, mask: np.ndarray) -> "Runs":
+    def where(cls, mask: np.ndarray) -> Runs:
         return cls(np.flatnonzero(np.diff(mask, prepend=False, append=False)))
 
     @property
@@ -57,20 +57,20 @@ class Runs(Record, kind="runs"):
     def holds(self, rows: ArrayLike) -> np.ndarray:
         return np.searchsorted(self.edges, np.asarray(rows), "right") % 2 == 1
 
-    def _combined(self, other: "Runs", rule: Callable[..., np.ndarray]) -> "Runs":
+    def _combined(self, other: Runs, rule: Callable[..., np.ndarray]) -> Runs:
         edges = np.union1d(self.edges, other.edges)
         return Runs(edges[np.diff(rule(self.holds(edges), other.holds(edges)), prepend=False)])
 
-    def __or__(self, other: "Runs") -> "Runs":
+    def __or__(self, other: Runs) -> Runs:
         return self._combined(other, np.logical_or)
 
-    def __and__(self, other: "Runs") -> "Runs":
+    def __and__(self, other: Runs) -> Runs:
         return self._combined(other, np.logical_and)
 
-    def __sub__(self, other: "Runs") -> "Runs":
+    def __sub__(self, other: Runs) -> Runs:
         return self._combined(other, np.greater)
 
-    def __add__(self, offset: int) -> "Runs":
+    def __add__(self, offset: int) -> Runs:
         return Runs(self.edges + offset)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
@@ -78,11 +78,11 @@ class Runs(Record, kind="runs"):
         run = np.searchsorted(self._before, positions, "right") - 1
         return self.starts[run] + positions - self._before[run]
 
-    def take(self, positions: "Runs") -> "Runs":
+    def take(self, positions: Runs) -> Runs:
         """The subset at these positions within the set."""
         return self & Runs.between(self.at(positions.starts), self.at(positions.stops - 1) + 1)
 
-    def positions_of(self, rows: "Runs") -> "Runs":
+    def positions_of(self, rows: Runs) -> Runs:
         """Where those of `rows` that the set holds lie within it."""
         common = self & rows
         run = np.searchsorted(self.starts, common.starts, "right") - 1
@@ -94,7 +94,7 @@ class Runs(Record, kind="runs"):
         is_far = self.starts[1:] - self.stops[:-1] > longest_gap
         starts = [*self.starts[:1].tolist(), *self.starts[1:][is_far].tolist()]
         stops = [*self.stops[:-1][is_far].tolist(), *self.stops[-1:].tolist()]
-        return list(map(range, starts, stops))
+        return list(map(range, starts, stops, strict=True))
 
 
 NO_ROWS = Runs.of(range(0))

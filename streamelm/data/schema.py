@@ -20,7 +20,7 @@ class Layout(Record, kind="layout"):
     sample_axes: tuple[int, ...] = (0,)
 
     @classmethod
-    def of(cls, shape: Sequence[int], sample_axes: tuple[int, ...], name: str) -> "Layout":
+    def of(cls, shape: Sequence[int], sample_axes: tuple[int, ...], name: str) -> Layout:
         """Refuses an array that is empty, or past the limits."""
         shape = tuple(int(size) for size in shape)
         if not shape:
@@ -57,7 +57,7 @@ class Layout(Record, kind="layout"):
             items.insert(axis, item)
         return tuple(items)
 
-    def with_rows(self, n_rows: int) -> "Layout":
+    def with_rows(self, n_rows: int) -> Layout:
         """The layout for another count of rows, which then lie along one axis."""
         if n_rows == self.n_rows:
             return self

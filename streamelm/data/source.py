@@ -45,11 +45,11 @@ class RowFormat(NamedTuple):
     def bytes(self) -> int:
         return self.cells * (self.dtype.itemsize + (4 if self.is_sparse else 0))
 
-    def narrowed(self, n_features: int) -> "RowFormat":
+    def narrowed(self, n_features: int) -> RowFormat:
         values = self.values_per_row and self.values_per_row * n_features / self.n_features
         return RowFormat(n_features, self.dtype, values)
 
-    def as_float(self) -> "RowFormat":
+    def as_float(self) -> RowFormat:
         return self._replace(dtype=np.result_type(self.dtype, np.float32))
 
 
@@ -73,11 +73,11 @@ class Absence:
     n_absent: int = 0
     rows: Runs = NO_ROWS  # that lie wholly in absent chunks
 
-    def __add__(self, other: "Absence") -> "Absence":
+    def __add__(self, other: Absence) -> Absence:
         counts = self.n_chunks + other.n_chunks, self.n_absent + other.n_absent
         return Absence(*counts, self.rows | other.rows)
 
-    def at(self, rows: Runs) -> "Absence":
+    def at(self, rows: Runs) -> Absence:
         return replace(self, rows=rows)
 
 
@@ -102,7 +102,7 @@ class Source(Stored, ABC):
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, which the caller must not change."""
 
-    def lazy(self) -> "dask.array.Array | None":
+    def lazy(self) -> dask.array.Array | None:
         """All rows as a dask array, if they come from one."""
         return None
 
@@ -143,7 +143,7 @@ class Source(Stored, ABC):
 class ShippedRows(Source):
     """Stands in for a source where only some of its rows are at hand, as on a worker."""
 
-    def __init__(self, like: Source, values: "Matrix | None" = None, start: int = 0) -> None:
+    def __init__(self, like: Source, values: Matrix | None = None, start: int = 0) -> None:
         self.name, self.layout, self.format = like.name, like.layout, like.format
         self.storage = Storage(is_in_memory=True)
         self._values, self._start = values, start

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     values: Matrix
     labels: np.ndarray | None = None
 
-    def only(self, kept: np.ndarray) -> "Batch":
+    def only(self, kept: np.ndarray) -> Batch:
         """The rows at which `kept` is true."""
         if kept.all():
             return self
@@ -50,7 +50,7 @@ class BadValue(Exception):
         mask: np.ndarray,
         message: str,
         kind: type[StreamelmError] = StreamelmError,
-    ) -> "BadValue":
+    ) -> BadValue:
         """At the first of the stored values for which `mask` is true."""
         first = np.zeros_like(mask)  # the positions of them all could take more than the block
         first.flat[mask.argmax()] = True

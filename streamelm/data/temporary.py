@@ -49,7 +49,7 @@ class Temporary(os.PathLike[str]):
             ) from None
 
     @classmethod
-    def copy_of(cls, stream: IO[bytes]) -> "Temporary":
+    def copy_of(cls, stream: IO[bytes]) -> Temporary:
         copy = cls()
         shutil.copyfileobj(stream, copy, 1 << 22)
         return copy

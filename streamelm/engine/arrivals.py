@@ -17,7 +17,7 @@ LAUNCH_SECONDS = 60  # for a cluster object to start a process, or to hand a job
 logger = logging.getLogger("streamelm")
 
 # A worker's name and its job, since a replacement gets the same name.
-Launch = tuple[object, object]
+type Launch = tuple[object, object]
 
 # By cluster object, so that the next job too knows which of the listed workers have died.
 _arrived: WeakKeyDictionary[Any, set[Launch]] = WeakKeyDictionary()
@@ -47,7 +47,7 @@ def _launches(cluster: Any, listing: str) -> set[Launch]:
 class Arrivals:
     """A cluster object goes on listing dead workers, so only those not seen yet are on their way."""
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         self._client, self._cluster = client, client.cluster
         self._arrived = (
             set() if self._cluster is None else _arrived.setdefault(self._cluster, set())

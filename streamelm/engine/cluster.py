@@ -35,7 +35,7 @@ FAN_IN = 4
 TRIES = 3  # of a question to all workers
 
 
-def callers_client() -> "Client | None":
+def callers_client() -> Client | None:
     """The caller's Client, if there is one. Inside a worker's task there is none to use."""
     if "distributed" not in sys.modules:
         return None
@@ -51,7 +51,7 @@ def callers_client() -> "Client | None":
     return None
 
 
-def connect(scheduler: str) -> "Client":
+def connect(scheduler: str) -> Client:
     distributed = require("distributed", "cluster", "A cluster")
     is_file = not is_url(scheduler) and (os.path.exists(scheduler) or ":" not in scheduler)
     if is_file and not os.path.isfile(scheduler):
@@ -69,7 +69,7 @@ def connect(scheduler: str) -> "Client":
 class Cluster:
     """`memory` is the budget of each worker; by default each has its own."""
 
-    def __init__(self, client: "Client", memory: str | int | None = None) -> None:
+    def __init__(self, client: Client, memory: str | int | None = None) -> None:
         self.client = client
         self._memory = None if memory is None else parse_memory(memory)
         self._arrivals = Arrivals(client)
@@ -147,7 +147,7 @@ class Cluster:
         roots: set[Future] = set()
         turns = itertools.count()
 
-        def start(worker: str, rows: range) -> "Future":
+        def start(worker: str, rows: range) -> Future:
             # Left alone, dask piles the tasks on whichever worker holds the encoder.
             place = {"workers": [worker], "allow_other_workers": True} if worker else {}
             sent = None
@@ -161,7 +161,7 @@ class Cluster:
             unfinished[future] = len(rows)
             return future
 
-        def result(root: "Future") -> Any:
+        def result(root: Future) -> Any:
             total = self._wait_for(root, unfinished, tick)
             roots.discard(root)  # a future that is held keeps its sums on the worker
             return total
@@ -193,7 +193,7 @@ class Cluster:
                 if roots and client.status == "running":
                     client.cancel([*unfinished, *roots])
 
-    def _wait_for(self, root: "Future", unfinished: "dict[Future, int]", tick: Tick) -> Any:
+    def _wait_for(self, root: Future, unfinished: dict[Future, int], tick: Tick) -> Any:
         """Wait for `root`, and report each partition that ends meanwhile."""
         from distributed import KilledWorker
 

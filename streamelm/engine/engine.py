@@ -33,7 +33,7 @@ from streamelm.engine.plan import (
 )
 from streamelm.engine.planner import Planner
 from streamelm.engine.progress import progress_bar
-from streamelm.engine.sums import S
+from streamelm.engine.sums import Sums
 from streamelm.engine.tasks import Chunks, MapStep, MapTask, PassSums, SumStep, SumTask, Task
 from streamelm.errors import StreamelmError, UsageError
 from streamelm.records import digest
@@ -207,7 +207,7 @@ class Engine:
             raise no_rows_left(data)
         return sampling.stack_batches(batches)
 
-    def sum(
+    def sum[S: Sums](
         self,
         step: SumStep[S],
         data: Dataset,
@@ -221,7 +221,7 @@ class Engine:
             raise no_rows_left(data)
         return sums
 
-    def run_pass(
+    def run_pass[S: Sums](
         self,
         step: SumStep[S],
         data: Dataset,

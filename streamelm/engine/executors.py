@@ -19,7 +19,7 @@ class Round(NamedTuple):
 
 
 # An executor is one function: it starts a round with the next partitions, if any are left.
-Submit = Callable[[Iterator[range]], Round | None]
+type Submit = Callable[[Iterator[range]], Round | None]
 
 
 def run_in_order(

@@ -47,12 +47,12 @@ class Cost:
     needs_kernels: bool = True
 
     @classmethod
-    def of_reading(cls, data: Dataset, **more: int) -> "Cost":
+    def of_reading(cls, data: Dataset, **more: int) -> Cost:
         """Of a step that only looks at each value, with NumPy."""
         cells = data.format.cells
         return cls(flops_per_row=cells, cells_per_row=cells, needs_kernels=False, **more)
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         """Of both steps in one pass."""
         sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
         return Cost(**sums | {"needs_kernels": self.needs_kernels or other.needs_kernels})

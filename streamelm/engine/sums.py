@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,17 +44,14 @@ class Sums(Record):
         return self.with_arrays(lambda array: array.copy())
 
 
-S = TypeVar("S", bound=Sums)
-
-
-def add(total: S | None, more: S | None) -> S | None:
+def add[S: Sums](total: S | None, more: S | None) -> S | None:
     """Like `Sums.add`, where None stands for no rows."""
     if more is None:
         return total
     return more.copy() if total is None else total.add(more)
 
 
-def merged(*parts: S | None) -> S | None:
+def merged[S: Sums](*parts: S | None) -> S | None:
     """The total of `parts`, which are left as they are."""
     total = None
     for part in parts:

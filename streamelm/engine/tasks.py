@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -18,17 +18,16 @@ from streamelm.data.writers.sinks import Result, Sink
 from streamelm.engine.hashing import RowHasher, RowHashes
 from streamelm.engine.plan import Cost
 from streamelm.engine.reading import read_blocks
-from streamelm.engine.sums import S, Sums
+from streamelm.engine.sums import Sums
 from streamelm.matrices import Matrix
 
-Tick = Callable[[int], object]  # told of each block's rows; it may raise to stop the task
-S_co = TypeVar("S_co", bound=Sums, covariant=True)
+type Tick = Callable[[int], object]  # told of each block's rows; it may raise to stop the task
 
 
-class SumStep(Protocol[S_co]):
+class SumStep[S: Sums](Protocol):
     """Says what to add up. A frozen dataclass, since checkpoints know it by its fields' values."""
 
-    def __call__(self, batches: Iterable[Batch], backend: Backend) -> S_co | None:
+    def __call__(self, batches: Iterable[Batch], backend: Backend) -> S | None:
         """None if there are no batches."""
 
 
@@ -71,7 +70,7 @@ class Task(ABC):
 
 
 @dataclass(eq=False)
-class PassSums(Sums, Generic[S], kind="pass"):
+class PassSums[S: Sums](Sums, kind="pass"):
     sums: S | None
     hashes: RowHashes | None
 

@@ -67,7 +67,7 @@ def _check_visible(task: Task, rows: range) -> None:
             )
 
 
-def fold(shared: SharedTask, version: str, rows: range, sent: "Matrix | None") -> Any:
+def fold(shared: SharedTask, version: str, rows: range, sent: Matrix | None) -> Any:
     """Run one partition. `sent` are its rows, if the worker cannot read them."""
     from distributed import get_worker
 

@@ -26,6 +26,7 @@ from streamelm.engine.sampling import sample_size
 from streamelm.errors import StreamelmError, StreamelmWarning, UsageError, for_python
 from streamelm.estimators import labelled
 from streamelm.estimators.fitted import Fitted, places_of, with_rows_of
+from streamelm.estimators.signature import ClassSignature
 from streamelm.jobs.apply import AS_USUAL, Form
 from streamelm.jobs.describe import describe_model, notes_on
 from streamelm.jobs.fit import FitJob, refit_changes, solve, with_settings
@@ -39,9 +40,9 @@ from streamelm.model.state import Solution
 from streamelm.settings import RunSettings, checked, setting_names
 
 # Whatever `open_data` takes or returns. Most of these types belong to optional libraries.
-Data = Any
+type Data = Any
 
-ESTIMATORS: dict[str, type["Estimator"]] = {}  # by method; each class that names one joins it
+ESTIMATORS: dict[str, type[Estimator]] = {}  # by method; each class that names one joins it
 
 
 def _is_ready(data: Data) -> bool:
@@ -73,6 +74,7 @@ class Estimator(RunSettings, BaseEstimator):
     """A subclass also inherits its method's settings, last, so that they come first."""
 
     method: ClassVar[str]
+    __signature__ = ClassSignature()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -159,8 +161,8 @@ class Estimator(RunSettings, BaseEstimator):
         X: Data,
         y: Data = None,
         *,
-        encoder_from: "Estimator | None" = None,
-        reducer: "Estimator | None" = None,
+        encoder_from: Estimator | None = None,
+        reducer: Estimator | None = None,
     ) -> Self:
         """Fit the model, reading the rows a block at a time.
 

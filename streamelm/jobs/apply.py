@@ -71,7 +71,7 @@ class Form(NamedTuple):
     dtype: DTypeLike | None = None
 
     @classmethod
-    def of(cls, keep: str | Sequence[str] | None, dtype: DTypeLike | None) -> "Form":
+    def of(cls, keep: str | Sequence[str] | None, dtype: DTypeLike | None) -> Form:
         words = keep.split(",") if isinstance(keep, str) else keep
         return cls(
             None if words is None else [word.strip() for word in words if word.strip()], dtype
@@ -244,7 +244,7 @@ class Applier:
 
     def lazily(
         self, data: Dataset, run: RunSettings, missing: str | None, form: Form
-    ) -> "dask.array.Array":
+    ) -> dask.array.Array:
         """A dask array of the results, in the chunks of the input's rows."""
         import dask.array
 

@@ -13,7 +13,7 @@ from streamelm.data.steps import Batch
 from streamelm.engine.engine import Engine, no_rows_left
 from streamelm.engine.plan import Cost
 from streamelm.engine.sampling import thinned
-from streamelm.engine.sums import S
+from streamelm.engine.sums import Sums
 from streamelm.engine.tasks import SumStep
 from streamelm.errors import StreamelmError
 from streamelm.jobs import eight_bits
@@ -84,7 +84,9 @@ class Driver:
             isinstance(step, Project) for step in self.data.steps
         )
 
-    def sum(self, step: SumStep[S], cost: Cost, *, label: str, precision: str | None = None) -> S:
+    def sum[S: Sums](
+        self, step: SumStep[S], cost: Cost, *, label: str, precision: str | None = None
+    ) -> S:
         return self.engine.sum(step, self.data, cost, label=label, precision=precision)
 
     def fits(self, cost: Cost) -> bool:
@@ -93,7 +95,7 @@ class Driver:
     def report(self, text: str) -> None:
         self.engine.report(text)
 
-    def over(self, rows: Matrix) -> "Driver":
+    def over(self, rows: Matrix) -> Driver:
         from streamelm.data.sparse import from_scipy
 
         source = (

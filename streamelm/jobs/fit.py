@@ -129,7 +129,7 @@ class FitJob:
         given: Mapping[str, Any],
         encoder_from: FitState | None = None,
         reducer: Model | None = None,
-    ) -> "FitJob":
+    ) -> FitJob:
         """With `encoder_from`, what is not given is as it was for that model."""
         if encoder_from is None:
             method = make_method(name or "selm", given)

@@ -12,7 +12,7 @@ from streamelm.backends.standardizer import Standardizer
 from streamelm.data.dataset import Dataset
 from streamelm.data.steps import Batch
 from streamelm.engine.plan import Cost
-from streamelm.engine.sums import S, add
+from streamelm.engine.sums import Sums, add
 from streamelm.engine.tasks import MapStep, SumStep
 from streamelm.errors import UsageError
 from streamelm.matrices import Matrix, dense
@@ -45,18 +45,18 @@ class Passes(Protocol):
     @property
     def precision(self) -> str: ...
 
-    def sum(
+    def sum[S: Sums](
         self, step: SumStep[S], cost: Cost, *, label: str, precision: str | None = None
     ) -> S: ...
 
     def fits(self, cost: Cost) -> bool:
         """Whether the budget allows it."""
 
-    def sample(self, method: "Method") -> Batch: ...
+    def sample(self, method: Method) -> Batch: ...
 
-    def fit(self, method: "Method", data: Dataset) -> FitState: ...
+    def fit(self, method: Method, data: Dataset) -> FitState: ...
 
-    def over(self, rows: Matrix) -> "Passes":
+    def over(self, rows: Matrix) -> Passes:
         """For passes over rows in memory, which are not counted or reported."""
 
     def report(self, text: str) -> None: ...
@@ -116,7 +116,7 @@ class Method(ABC):
 
     def select_solver(
         self, data: Dataset, fits: Callable[[Cost], bool], *, is_partial: bool
-    ) -> "Method":
+    ) -> Method:
         """The form of this method that suits the data's shape and the budget, and any rows to come."""
         return self
 
@@ -172,7 +172,7 @@ class Method(ABC):
         """With at least `count` components, the first of which are what a smaller L would give."""
         return None if model.solution.shares is None else model.solution
 
-    def shared_fit(self, data: Dataset, largest: int) -> "Method | None":
+    def shared_fit(self, data: Dataset, largest: int) -> Method | None:
         """In a comparison: the method whose one fit `from_shared` can make this one's from."""
         return None
 

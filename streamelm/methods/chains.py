@@ -35,7 +35,7 @@ class Chain:
     stages: tuple[Stage, ...]
 
     @classmethod
-    def of(cls, standardizer: Standardizer, *layers: Layer) -> "Chain":
+    def of(cls, standardizer: Standardizer, *layers: Layer) -> Chain:
         """`standardizer` lies near the centre of the rows that will come."""
         stages = []
         before = ACTIVATIONS["linear"]
@@ -47,7 +47,7 @@ class Chain:
         return cls(tuple(stages))
 
     @classmethod
-    def back(cls, model: Model, weights: np.ndarray) -> "Chain":
+    def back(cls, model: Model, weights: np.ndarray) -> Chain:
         """From codes to rows."""
         return cls.of(Standardizer.identity(len(weights)), output_layer(model, weights))
 

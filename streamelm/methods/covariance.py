@@ -68,7 +68,7 @@ class Covariance:
     centre: np.ndarray
 
     @classmethod
-    def of(cls, state: FitState) -> "Covariance":
+    def of(cls, state: FitState) -> Covariance:
         moments, unit = state.moments, state.sums.columns.standardizer.unit
         mean, scale = state.scaling
         size = float(np.median(unit / scale))
@@ -110,7 +110,7 @@ class Covariance:
 
     def by_held_rows(
         self, passes: Passes, wanted: int, rng: np.random.Generator
-    ) -> "Eigenpairs | None":
+    ) -> Eigenpairs | None:
         """By way of XXᵀ, which has the same eigenvalues and is the smaller."""
         from streamelm.linalg.eigen import Eigenpairs, leading_eigenpairs, orthonormal_columns
         from streamelm.linalg.lobpcg import lobpcg
@@ -153,7 +153,7 @@ class Covariance:
         wanted: int,
         rng: np.random.Generator,
         dtype: type[np.floating],
-    ) -> "Eigenpairs | None":
+    ) -> Eigenpairs | None:
         """Each product with the covariance is one pass of a linear auto-encoder."""
         from streamelm.linalg.lobpcg import lobpcg
 

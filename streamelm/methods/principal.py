@@ -34,7 +34,7 @@ def wanted_fraction(settings: MethodSettings) -> float | None:
 def principal_solution(
     state: FitState,
     settings: PrincipalSettings,
-    found: "Eigenpairs",
+    found: Eigenpairs,
     *,
     noise: np.ndarray | float,
     size: float = 1,

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     traits: Trait
     summary: str
 
-    def load(self) -> "type[Method]":
+    def load(self) -> type[Method]:
         return pkgutil.resolve_name(
             f"{__package__}{self.path}" if self.path[0] == "." else self.path
         )
@@ -108,7 +108,7 @@ def given_for(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def make_method(name: str, given: Mapping[str, Any]) -> "Method":
+def make_method(name: str, given: Mapping[str, Any]) -> Method:
     """The method with its defaults, and `given` laid over them."""
     kind = METHODS[name].load()
     if foreign := sorted(given.keys() - {*settings_of(name)}):
@@ -129,5 +129,5 @@ def stored_settings(name: str, values: dict[str, Any]) -> MethodSettings | None:
     return METHODS[name].load().Settings(**values) if name in METHODS else None
 
 
-def method_of(state: "FitState") -> "Method":
+def method_of(state: FitState) -> Method:
     return METHODS[state.method].load()(state.method, state.settings)

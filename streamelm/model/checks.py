@@ -10,7 +10,7 @@ from streamelm.model.state import Model
 from streamelm.records import to_json
 from streamelm.stats.products import ClassScatter, CrossProducts, HiddenRows
 
-Shape = tuple[int | None, ...]  # None for any size
+type Shape = tuple[int | None, ...]  # None for any size
 
 
 def _shapes(model: Model) -> Iterator[tuple[str, Any, Shape]]:

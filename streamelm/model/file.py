@@ -35,7 +35,7 @@ _DAMAGE = (
 )
 
 # Makes a method's settings from its name and their values; None for a method that is not known.
-SettingsOf = Callable[[str, dict[str, Any]], MethodSettings | None]
+type SettingsOf = Callable[[str, dict[str, Any]], MethodSettings | None]
 
 
 def _header_of(model: Model, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def is_model(path: PathLike) -> bool:
     try:
         with Location.parse(path).open() as file:
             return zipfile.is_zipfile(file) and _read_header(np.lib.npyio.NpzFile(file)) is not None
-    except (ValueError, zipfile.BadZipFile):
+    except ValueError, zipfile.BadZipFile:
         return False
 
 

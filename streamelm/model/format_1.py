@@ -16,7 +16,7 @@ from streamelm.records import stored_array
 from streamelm.stats.moments import ColumnSums, Moments
 from streamelm.stats.products import NO_COLUMNS, ClassScatter, CrossProducts, HiddenRows, Statistics
 
-Arrays = dict[str, Any]
+type Arrays = dict[str, Any]
 _LARGE_SUMS = {f"sums.{name}" for name in ("gram", "cross", "scatter", "stack_hidden")}
 
 

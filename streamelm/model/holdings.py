@@ -54,11 +54,11 @@ class Holding(Record, kind="holding"):
         whole = Runs.of(range(self.stop))
         return whole - self.gaps if self.gaps else whole
 
-    def with_rows(self, rows: Runs) -> "Holding":
+    def with_rows(self, rows: Runs) -> Holding:
         stop = int(rows.edges[-1])
         return replace(self, stop=stop, gaps=Runs.of(range(stop)) - rows or None)
 
-    def joined(self, more: "Holding") -> "Holding":
+    def joined(self, more: Holding) -> Holding:
         """With further rows of the same input, as it is now."""
         lines = np.array([(0, *line) for line in self.segments + more.segments], np.uint64).reshape(
             -1, 6
@@ -70,7 +70,7 @@ class Holding(Record, kind="holding"):
             self.rows | more.rows
         )
 
-    def differences(self, other: "Holding") -> tuple[bool, bool] | None:
+    def differences(self, other: Holding) -> tuple[bool, bool] | None:
         """Whether their values differ, and their labels; None unless they are of the same rows."""
         is_alike = self.stored_as == other.stored_as and self.checksums and other.checksums
         if not is_alike or self.rows - other.rows or other.rows - self.rows:
@@ -78,17 +78,17 @@ class Holding(Record, kind="holding"):
         (values, labels), (other_values, other_labels) = self.checksums, other.checksums
         return values != other_values, bool(labels and other_labels and labels != other_labels)
 
-    def resembles(self, other: "Holding") -> bool:
+    def resembles(self, other: Holding) -> bool:
         """Whether some different rows are in both, at about the same places."""
         own, others = (
             {end for line in each.segments for end in line[3:]} for each in (self, other)
         )
         return len(own & others) >= 3
 
-    def common_segments(self, other: "Holding") -> list[Segment]:
+    def common_segments(self, other: Holding) -> list[Segment]:
         return [Segment(*line) for line in set(self.segments) & set(other.segments)]
 
-    def shares_rows_with(self, other: "Holding") -> bool:
+    def shares_rows_with(self, other: Holding) -> bool:
         """Whether most of the smaller one's rows are the other's too.
 
         Rows that are all alike, such as an image's border, are no sign of that by themselves.

@@ -63,7 +63,7 @@ class Layer(Record, kind="layer"):
     radial: float = 0.0  # times ‖(x − mean) / scale‖², is added too: that makes nodes radial
 
     @classmethod
-    def linear(cls, weights: Matrix, bias: np.ndarray) -> "Layer":
+    def linear(cls, weights: Matrix, bias: np.ndarray) -> Layer:
         return cls(
             np.zeros(weights.shape[0]), np.ones(weights.shape[0]), weights, gain=1.0, bias=bias
         )
@@ -72,10 +72,10 @@ class Layer(Record, kind="layer"):
     def weights(self) -> Matrix:
         return self.pattern * self.gain
 
-    def first_nodes(self, count: int) -> "Layer":
+    def first_nodes(self, count: int) -> Layer:
         return replace(self, pattern=self.pattern[:, :count], bias=self.bias[:count])
 
-    def stage(self, standardizer: Standardizer) -> "Stage":
+    def stage(self, standardizer: Standardizer) -> Stage:
         """Made ready for rows that come in this way. Radial nodes need their own."""
         standardizer = Standardizer(self.mean, self.scale) if self.radial else standardizer
         slope = ACTIVATIONS[self.activation].slope
@@ -122,7 +122,7 @@ class HiddenLayer:
     origin: Standardizer  # the same, for H itself
 
     @classmethod
-    def of(cls, stage: Stage) -> "HiddenLayer":
+    def of(cls, stage: Stage) -> HiddenLayer:
         activation, bias = ACTIVATIONS[stage.activation], stage.affine.bias
         if stage.activation == "linear":  # its bias need not be added only to be taken off
             unbiased = replace(stage, affine=replace(stage.affine, bias=0 * bias))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from streamelm.settings import MethodSettings
 from streamelm.stats.moments import Moments, Scaling
 from streamelm.stats.products import Statistics
 
-P = TypeVar("P", bound=Sums)
-
 
 @dataclass(frozen=True, eq=False)
 class FitContext(Record, kind="context"):
@@ -40,7 +38,7 @@ class Solution(Record, kind="solution"):
 
     mean: np.ndarray
     scale: np.ndarray
-    components: "Matrix | None" = None
+    components: Matrix | None = None
     beta: np.ndarray | None = None
     intercept: np.ndarray | None = None
     target_mean: np.ndarray | None = None
@@ -71,21 +69,21 @@ class FitState:
     is_double: bool = False  # whether the rows needed double precision, or it was asked for
     is_additive: bool = True  # false where the context was iterated to suit these rows alone
     notes: tuple[str, ...] = ()  # for the user, from the last rows that were added
-    reducer: "Model | None" = None  # stands in front of the method
+    reducer: Model | None = None  # stands in front of the method
 
-    def replace(self, **changes: Any) -> "FitState":
+    def replace(self, **changes: Any) -> FitState:
         """Always an unsolved state, since a solution would not follow the changes."""
         return FitState(
             **{each.name: getattr(self, each.name) for each in fields(FitState)} | changes
         )
 
-    def with_notes(self, *notes: str | None) -> "FitState":
+    def with_notes(self, *notes: str | None) -> FitState:
         return self.replace(notes=(*self.notes, *filter(None, notes)))
 
-    def solved(self, solution: Solution) -> "Model":
+    def solved(self, solution: Solution) -> Model:
         return Model(**vars(self.replace()), solution=solution)
 
-    def products(self, kind: type[P]) -> P:
+    def products[P: Sums](self, kind: type[P]) -> P:
         """The method's own sums, as the type that it knows them to be."""
         assert isinstance(self.sums.products, kind)
         return self.sums.products

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from streamelm.matrices import Matrix
 from streamelm.preprocess.measuring import ColumnMoments, Measure
 from streamelm.records import Record
 
-Columns: TypeAlias = np.ndarray | slice  # of a step's own output, those that later steps kept
+type Columns = np.ndarray | slice  # of a step's own output, those that later steps kept
 
 
 class Fitted(Step, Record, ABC):
@@ -44,7 +44,7 @@ class Setting:
 
     data: Dataset  # before any step
     columns: np.ndarray  # of `data`, those that reach it
-    earlier: tuple["Recipe", ...]
+    earlier: tuple[Recipe, ...]
     may_shift: bool  # the rows are sparse, and all that follows is blind to a shift of a column
 
 
@@ -83,7 +83,7 @@ class Recipe(ABC):
         """What a step that learns must know of its input."""
         return Measure()
 
-    def shares_pass_with(self, later: "Recipe") -> bool:
+    def shares_pass_with(self, later: Recipe) -> bool:
         """Whether the next step can learn from this one's input, through `passed_on`."""
         return False
 

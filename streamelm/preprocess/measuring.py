@@ -39,7 +39,7 @@ class ColumnMoments(Sums, kind="group moments"):
         """Unbiased, as scanpy's are."""
         return self.scatter / np.maximum(self.counts - 1, 1)
 
-    def take(self, columns: np.ndarray) -> "ColumnMoments":
+    def take(self, columns: np.ndarray) -> ColumnMoments:
         return self.with_arrays(lambda array: array[:, columns])
 
 
@@ -106,7 +106,7 @@ class Measured(Sums, kind="measured"):
     """What each of the steps that share a pass asked for."""
 
     first: ColumnMoments
-    rest: "Measured | None"
+    rest: Measured | None
 
     def listed(self) -> list[ColumnMoments]:
         return [self.first, *(self.rest.listed() if self.rest else ())]

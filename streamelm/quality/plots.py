@@ -26,14 +26,14 @@ _AXIS_NAMES = {
 }
 
 
-def _figure(width: float, height: float) -> "Figure":
+def _figure(width: float, height: float) -> Figure:
     return require("matplotlib.figure", "report", "A figure").Figure(
         (width, height), layout="constrained"
     )
 
 
 def _legend(
-    figure: "Figure", handles: Sequence[Any], names: Sequence[object], **options: Any
+    figure: Figure, handles: Sequence[Any], names: Sequence[object], **options: Any
 ) -> None:
     legend = figure.legend(
         handles, ["·"] * len(handles), loc="outside right upper", frameon=False, **options
@@ -45,7 +45,7 @@ def _legend(
 
 def by_size(
     rows: Sequence[dict[str, Any]], measure: str = "nmse", baseline: float | None = None
-) -> "Figure":
+) -> Figure:
     """Plot a measure against L, with a line for each method.
 
     Parameters
@@ -80,7 +80,7 @@ def by_size(
     return figure
 
 
-def draw_by_size(axes: "Axes", rows: Sequence[dict[str, Any]], measure: str) -> dict[str, Any]:
+def draw_by_size(axes: Axes, rows: Sequence[dict[str, Any]], measure: str) -> dict[str, Any]:
     """The lines of `by_size`, on given axes. Returns each method's handle for a legend."""
     handles = {}
     names = list(dict.fromkeys(row["method"] for row in rows))  # each keeps its look in all charts
@@ -117,7 +117,7 @@ def draw_by_size(axes: "Axes", rows: Sequence[dict[str, Any]], measure: str) -> 
     return handles
 
 
-def scatter(codes: np.ndarray, labels: np.ndarray | None = None) -> "Figure":
+def scatter(codes: np.ndarray, labels: np.ndarray | None = None) -> Figure:
     """Plot reduced rows in two dimensions: their own, or else the two of most variance.
 
     Parameters
@@ -204,7 +204,7 @@ def images_across(shape: Sequence[int]) -> int:
     return 4 if width >= 1.5 * height or width > 64 else 10
 
 
-def _grid(images: list[np.ndarray], columns: int, colours: str) -> "Figure":
+def _grid(images: list[np.ndarray], columns: int, colours: str) -> Figure:
     """Values run from 0 to 1; missing ones, such as land, get a colour of their own."""
     rows = math.ceil(len(images) / columns)
     height, width = images[0].shape[:2]
@@ -222,7 +222,7 @@ def _grid(images: list[np.ndarray], columns: int, colours: str) -> "Figure":
 
 def components(
     weights: Matrix, shape: Sequence[int], count: int = 30, shares: np.ndarray | None = None
-) -> "Figure":
+) -> Figure:
     """Show components as images, numbered from 1, each scaled to its own peak.
 
     Parameters
@@ -263,7 +263,7 @@ def components(
 
 def reconstructions(
     originals: np.ndarray, rebuilt: np.ndarray, shape: Sequence[int], count: int = 10
-) -> "Figure":
+) -> Figure:
     """Show some rows as images, each above its reconstruction.
 
     Parameters

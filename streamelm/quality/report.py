@@ -27,7 +27,7 @@ from streamelm.quality.neighbours import SampledRows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Scores = dict[str, float | None]
+type Scores = dict[str, float | None]
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
@@ -70,7 +70,7 @@ _DEFINITIONS = {
 }
 
 
-def _image(figure: "Figure", caption: str, *, is_wide: bool = False) -> str:
+def _image(figure: Figure, caption: str, *, is_wide: bool = False) -> str:
     matplotlib = require("matplotlib", "report", "A report")
     svg = io.BytesIO()
     # Text stays text, so the browser's fonts supply any script.

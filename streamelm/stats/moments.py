@@ -36,7 +36,7 @@ class Moments(Record, kind="moments"):
     high: np.ndarray
 
     @classmethod
-    def of(cls, rows: Matrix) -> "Moments":
+    def of(cls, rows: Matrix) -> Moments:
         if not isinstance(rows, np.ndarray):
             return cls._of_sparse(rows)
         low, high = rows.min(0).astype(float), rows.max(0).astype(float)
@@ -53,7 +53,7 @@ class Moments(Record, kind="moments"):
         ).moments()
 
     @classmethod
-    def _of_sparse(cls, rows: Matrix) -> "Moments":
+    def _of_sparse(cls, rows: Matrix) -> Moments:
         assert not isinstance(rows, np.ndarray)
         count, width = rows.shape
         zeros = count - np.bincount(rows.indices, minlength=width)
@@ -72,7 +72,7 @@ class Moments(Record, kind="moments"):
     def varies(self) -> np.ndarray:
         return self.std > 0
 
-    def matches(self, other: "Moments") -> bool:
+    def matches(self, other: Moments) -> bool:
         """Whether both are of the same rows, up to rounding."""
         has_same_range = np.allclose(self.low, other.low, 1e-5) and np.allclose(
             self.high, other.high, 1e-5

@@ -68,7 +68,7 @@ class CrossProducts(Sums, kind="cross products"):
     def as_products(self) -> Self:
         return self
 
-    def add(self, other: "CrossProducts | HiddenRows") -> "CrossProducts":
+    def add(self, other: CrossProducts | HiddenRows) -> CrossProducts:
         more = other.as_products()
         if self.left.matches(more.left) and self.right.matches(more.right):
             self.gram += more.gram
@@ -101,7 +101,7 @@ class CrossProducts(Sums, kind="cross products"):
         total._add_move(more)
         return total
 
-    def _add_move(self, part: "CrossProducts") -> None:
+    def _add_move(self, part: CrossProducts) -> None:
         """Add all of `part` but its matrices, and what those gain by the move to this origin."""
         left_ratio, left_offset = move(part.left, self.left)
         _, right_offset = move(part.right, self.right)
@@ -200,7 +200,7 @@ class HiddenRows(Sums, kind="hidden rows"):
         ratio, offset = move(old, new)
         return rows if old.matches(new) else rows * ratio + np.outer(self.roots, offset)
 
-    def add(self, other: "CrossProducts | HiddenRows") -> "CrossProducts | HiddenRows":  # type: ignore[override]
+    def add(self, other: CrossProducts | HiddenRows) -> CrossProducts | HiddenRows:  # type: ignore[override]
         if not isinstance(other, HiddenRows) or len(self.roots) + len(other.roots) >= len(
             self.left.shift
         ):
@@ -215,7 +215,7 @@ class HiddenRows(Sums, kind="hidden rows"):
             is_rounded=self.is_rounded or other.is_rounded,
         )
 
-    def first_nodes(self, count: int) -> "CrossProducts | HiddenRows":
+    def first_nodes(self, count: int) -> CrossProducts | HiddenRows:
         first = replace(self, left=self.left.first(count), hidden=self.hidden[:, :count])
         return first if len(self.roots) < count else first.as_products()
 

@@ -22,7 +22,7 @@ from streamelm.errors import require
 if TYPE_CHECKING:
     import pandas as pd
 
-OpenRoot = Callable[[], AbstractContextManager[Any]]  # gives the file's h5py or zarr group
+type OpenRoot = Callable[[], AbstractContextManager[Any]]  # gives the file's h5py or zarr group
 _VAR_TABLES = {"X": "var", "raw/X": "raw/var", "raw.X": "raw.var"}
 
 
@@ -68,7 +68,7 @@ def _columns(tree: Hierarchy, table: str) -> dict[str, np.ndarray]:
     return {name: labels.values_of(each).ravel() for name, each in found.items() if each}
 
 
-def read_table(tree: Hierarchy, table: str, open_root: OpenRoot) -> "pd.DataFrame":
+def read_table(tree: Hierarchy, table: str, open_root: OpenRoot) -> pd.DataFrame:
     """All of `obs` or `var`."""
     io = require("anndata.io", "anndata", f"The {table} of {tree.name}")
     import pandas as pd

@@ -26,11 +26,11 @@ _NO_READAHEAD = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": F
 
 
 class _MemoryTable(ArrowTable):
-    def __init__(self, table: "pa.Table") -> None:
+    def __init__(self, table: pa.Table) -> None:
         super().__init__(OBJECT_NAME, table.schema, table.num_rows)
         self._held = table
 
-    def batches(self, columns: list[str], rows: range, size: int) -> "Iterator[pa.RecordBatch]":
+    def batches(self, columns: list[str], rows: range, size: int) -> Iterator[pa.RecordBatch]:
         batches = self._held.select(columns).slice(rows.start, len(rows)).to_batches(size)
         return (batch for batch in batches if len(batch))
 
@@ -44,7 +44,7 @@ class _MemoryTable(ArrowTable):
         )
 
 
-def _row_groups(fragment: "ds.Fragment") -> "list[tuple[ds.Fragment, int]]":
+def _row_groups(fragment: ds.Fragment) -> list[tuple[ds.Fragment, int]]:
     """The smallest pieces that can be read on their own, with their counts of rows."""
     if not hasattr(fragment, "split_by_row_group"):
         return [(fragment, fragment.count_rows())]
@@ -53,7 +53,7 @@ def _row_groups(fragment: "ds.Fragment") -> "list[tuple[ds.Fragment, int]]":
 
 
 class _DatasetTable(ArrowTable):
-    def __init__(self, schema: "pa.Schema", fragments: "list[ds.Fragment]") -> None:
+    def __init__(self, schema: pa.Schema, fragments: list[ds.Fragment]) -> None:
         from pyarrow.dataset import get_partition_keys
 
         groups = [group for fragment in fragments for group in _row_groups(fragment)]
@@ -62,8 +62,8 @@ class _DatasetTable(ArrowTable):
         keys = {key for each in fragments for key in get_partition_keys(each.partition_expression)}
         super().__init__(OBJECT_NAME, schema, self._edges[-1], keys)
 
-    def batches(self, columns: list[str], rows: range, size: int) -> "Iterator[pa.RecordBatch]":
-        def read_group(i: int) -> "Iterator[pa.RecordBatch]":
+    def batches(self, columns: list[str], rows: range, size: int) -> Iterator[pa.RecordBatch]:
+        def read_group(i: int) -> Iterator[pa.RecordBatch]:
             return self._groups[i].to_batches(
                 self.schema, columns, batch_size=size, **_NO_READAHEAD
             )
@@ -79,7 +79,7 @@ def _table_in(copy: Temporary) -> ParquetTable:
     return ParquetTable(File(Location("", OBJECT_NAME), copy, "", None))
 
 
-def _copy_of(reader: "pa.RecordBatchReader") -> ParquetTable:
+def _copy_of(reader: pa.RecordBatchReader) -> ParquetTable:
     """Batches that can be read only once are copied, since the sample must come from all of them."""
     from pyarrow.parquet import ParquetWriter
 

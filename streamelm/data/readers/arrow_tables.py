@@ -33,18 +33,18 @@ if TYPE_CHECKING:
 BATCH_ROWS = 1 << 14  # of columns that are not data
 
 
-def _storage_type(kind: "pa.DataType") -> "pa.DataType":
+def _storage_type(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def _is_number(kind: "pa.DataType") -> bool:
+def _is_number(kind: pa.DataType) -> bool:
     from pyarrow import types
 
     tests = types.is_integer, types.is_floating, types.is_boolean, types.is_decimal, types.is_null
     return any(test(kind) for test in tests)
 
 
-def _kind(field: "pa.Field", index: Sequence[str]) -> Kind:
+def _kind(field: pa.Field, index: Sequence[str]) -> Kind:
     kind = _storage_type(field.type)
     if "list" in str(kind).partition("<")[0] and _is_number(kind.value_type):
         return Kind.LIST
@@ -53,13 +53,13 @@ def _kind(field: "pa.Field", index: Sequence[str]) -> Kind:
     return Kind.TEXT if str(kind).endswith("string") and field.name not in index else Kind.OTHER
 
 
-def _numpy_dtype(kind: "pa.DataType") -> np.dtype:
+def _numpy_dtype(kind: pa.DataType) -> np.dtype:
     """Found by the type's name, since `to_pandas_dtype` imports pandas."""
     name = "double" if str(kind).startswith(("decimal", "null")) else str(kind)
     return np.dtype({"halffloat": "f2", "float": "f4"}.get(name, name))
 
 
-def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
+def _to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Categories are decoded first, since Arrow's conversion would give a null the last class."""
     from pyarrow import types
 
@@ -72,14 +72,14 @@ def _to_numpy(column: "pa.Array | pa.ChunkedArray") -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _unwrapped(column: "pa.Array") -> "pa.Array":
+def _unwrapped(column: pa.Array) -> pa.Array:
     """The storage of an extension type, such as a tensor."""
     return getattr(column, "storage", column)
 
 
 def batches_of_groups(
-    edges: Sequence[int], rows: range, read_group: "Callable[[int], Iterator[pa.RecordBatch]]"
-) -> "Iterator[pa.RecordBatch]":
+    edges: Sequence[int], rows: range, read_group: Callable[[int], Iterator[pa.RecordBatch]]
+) -> Iterator[pa.RecordBatch]:
     """These rows, of groups that lie between `edges` and can only be read from their start."""
     first = bisect.bisect_right(edges, rows.start) - 1
     for group in range(first, bisect.bisect_left(edges, rows.stop)):
@@ -96,7 +96,7 @@ class ArrowTable(ABC):
     """A `Reader` of record batches. The columns in `partition_keys` come from folders' names."""
 
     def __init__(
-        self, name: str, schema: "pa.Schema", n_rows: int, partition_keys: Collection[str] = ()
+        self, name: str, schema: pa.Schema, n_rows: int, partition_keys: Collection[str] = ()
     ) -> None:
         self.name, self.schema, self.n_rows = name, schema, n_rows
         self._partition_keys = partition_keys
@@ -107,7 +107,7 @@ class ArrowTable(ABC):
         self._numbering = next((r for r in ranges if len(r) == n_rows), None)
 
     @abstractmethod
-    def batches(self, columns: list[str], rows: range, size: int) -> "Iterator[pa.RecordBatch]":
+    def batches(self, columns: list[str], rows: range, size: int) -> Iterator[pa.RecordBatch]:
         """These columns and rows, at most `size` rows at a time."""
 
     @abstractmethod
@@ -127,7 +127,7 @@ class ArrowTable(ABC):
             self.name, names, kinds, lambda i: np.array(self._first_values(names[i]).to_pylist())
         )
 
-    def _first_values(self, column: str) -> "pa.Array":
+    def _first_values(self, column: str) -> pa.Array:
         """Of the column's first rows, less the nulls."""
         import pyarrow
 
@@ -144,7 +144,7 @@ class ArrowTable(ABC):
         values = _to_numpy(pyarrow.concat_tables(self._tables([column])).column(0))
         return labels.from_values(values, f"{self.name}/{column}")
 
-    def _tables(self, columns: list[str]) -> "Iterator[pa.Table]":
+    def _tables(self, columns: list[str]) -> Iterator[pa.Table]:
         import pyarrow
 
         for batch in self.batches(columns, range(self.n_rows), BATCH_ROWS):
@@ -184,7 +184,7 @@ class ArrowTable(ABC):
 class ArrowSource(Source):
     """A list column that is all null takes its width from `like`."""
 
-    def __init__(self, table: ArrowTable, fields: "list[pa.Field]", like: Schema | None) -> None:
+    def __init__(self, table: ArrowTable, fields: list[pa.Field], like: Schema | None) -> None:
         self._table, self.name = table, table.name
         self._columns = [field.name for field in fields]
         types = [_storage_type(field.type) for field in fields]
@@ -202,7 +202,7 @@ class ArrowSource(Source):
             self.format = self.format.as_float()
         self.storage = table.storage(self.format, len(fields))
 
-    def _values(self, batch: "pa.RecordBatch", start: int) -> np.ndarray:
+    def _values(self, batch: pa.RecordBatch, start: int) -> np.ndarray:
         import pyarrow
 
         n_features, dtype, _ = self.format

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _opened(file: File) -> "Iterator[netCDF4.Dataset]":
+def _opened(file: File) -> Iterator[netCDF4.Dataset]:
     with LOCK, require("netCDF4", "netcdf", file.name).Dataset(os.fspath(file.path)) as dataset:
         dataset.set_auto_maskandscale(False)  # decoded as in every other format
         yield dataset

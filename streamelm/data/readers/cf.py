@@ -65,7 +65,7 @@ class Decode(ValueStep):
     offset: float
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any], stored: np.dtype) -> "Decode | None":
+    def of(cls, attributes: Mapping[str, Any], stored: np.dtype) -> Decode | None:
         is_unsigned = (
             str(attributes.get("_Unsigned")).strip().lower() == "true" and stored.kind == "i"
         )

@@ -50,7 +50,7 @@ class Container:
         self._folder, self._open_root = folder, open_root
 
     @classmethod
-    def of_raw(cls, array: RawArray, name: str) -> "Container":
+    def of_raw(cls, array: RawArray, name: str) -> Container:
         """For a file that holds one array, uncompressed."""
         return cls(name, {"": Member(array.checked(name), make_source=array.source)})
 

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     import dask.array
 
 
-def computed(array: "dask.array.Array") -> Any:
+def computed(array: dask.array.Array) -> Any:
     """By the caller's scheduler, which may hold the chunks; or else in this thread, one of many."""
     import dask.base
 
     return array.compute(scheduler=dask.base.get_scheduler() or "sync")
 
 
-def check_sizes_known(array: "dask.array.Array", name: str) -> None:
+def check_sizes_known(array: dask.array.Array, name: str) -> None:
     if any(math.isnan(size) for size in array.shape):
         raise StreamelmError(f"{name} has chunks of unknown size; call compute_chunk_sizes().")
 
@@ -43,7 +43,7 @@ class DaskSource(GridSource):
 
     def __init__(
         self,
-        array: "dask.array.Array",
+        array: dask.array.Array,
         name: str,
         sample_axes: tuple[int, ...],
         stored: Source | None = None,
@@ -64,7 +64,7 @@ class DaskSource(GridSource):
     def absence(self) -> Absence:
         return self._stored.absence() if self._stored else Absence()
 
-    def lazy(self) -> "dask.array.Array":
+    def lazy(self) -> dask.array.Array:
         return self._table
 
     def read(self, start: int, stop: int) -> np.ndarray:

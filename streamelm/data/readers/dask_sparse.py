@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import dask.array
 
 
-def _as_csr(array: "dask.array.Array", dtype: np.dtype) -> scipy.sparse.csr_array:
+def _as_csr(array: dask.array.Array, dtype: np.dtype) -> scipy.sparse.csr_array:
     # A copy, since the values may be the caller's own.
     matrix = scipy.sparse.csr_array(computed(array).tocsr(), dtype=dtype, copy=True)
     matrix.sum_duplicates()
@@ -24,7 +24,7 @@ def _as_csr(array: "dask.array.Array", dtype: np.dtype) -> scipy.sparse.csr_arra
 
 
 class _SparseChunks(Source):
-    def __init__(self, rows: "dask.array.Array", name: str, dtype: np.dtype, axis: int) -> None:
+    def __init__(self, rows: dask.array.Array, name: str, dtype: np.dtype, axis: int) -> None:
         self._rows, self.name = rows, name
         self.layout = Layout(rows.shape[1:], rows.shape[:1], (axis,))
         # To count the values of all chunks would take a pass.
@@ -38,7 +38,7 @@ class _SparseChunks(Source):
         return _as_csr(self._rows[start:stop], self.format.dtype)
 
 
-def sparse_source(array: "dask.array.Array", name: str, axes: tuple[int, ...]) -> Source:
+def sparse_source(array: dask.array.Array, name: str, axes: tuple[int, ...]) -> Source:
     """Chunks that hold whole columns are copied first, as a CSC matrix is."""
     if array.ndim != 2:
         raise StreamelmError(f"{name} is sparse and has {array.ndim} axes; reshape it to two.")

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _first(frame: "pd.DataFrame", i: int) -> object:
+def _first(frame: pd.DataFrame, i: int) -> object:
     return next(iter(frame.iloc[:HEAD_ROWS, i].dropna()), None)
 
 
-def _kind(frame: "pd.DataFrame", i: int, dtype: np.dtype) -> Kind:
+def _kind(frame: pd.DataFrame, i: int, dtype: np.dtype) -> Kind:
     if dtype.kind in "biuf":
         return Kind.NUMBER
     if dtype.kind not in "OU" or str(dtype) == "category":
@@ -39,9 +39,7 @@ class FrameSource(Source):
 
     storage = Storage(is_in_memory=True)
 
-    def __init__(
-        self, frame: "pd.DataFrame", chosen: list[int], name: str, *, is_list: bool
-    ) -> None:
+    def __init__(self, frame: pd.DataFrame, chosen: list[int], name: str, *, is_list: bool) -> None:
         self.name = name
         self._frame, self._chosen, self._is_list = frame, chosen, is_list
         if is_list:

@@ -25,7 +25,7 @@ _MATLAB_NUMBERS |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16,
 _SKIPPED_GROUPS = {"#refs#", "#subsystem#", "uns"}
 
 
-def _attributes(node: "h5py.HLObject") -> dict[str, Any]:
+def _attributes(node: h5py.HLObject) -> dict[str, Any]:
     found = {}
     for key in node.attrs.keys() - {"DIMENSION_LIST", "REFERENCE_LIST"}:
         with suppress(OSError, TypeError):  # a type that h5py cannot read is of no use here either
@@ -34,7 +34,7 @@ def _attributes(node: "h5py.HLObject") -> dict[str, Any]:
     return found
 
 
-def _dimension_names(dataset: "h5py.Dataset") -> tuple[str | None, ...]:
+def _dimension_names(dataset: h5py.Dataset) -> tuple[str | None, ...]:
     """The name of each axis's dimension scale, by which its coordinate is found; else its label."""
     return tuple(
         posixpath.basename(dim[0].name) if len(dim) else dim.label or None for dim in dataset.dims
@@ -42,7 +42,7 @@ def _dimension_names(dataset: "h5py.Dataset") -> tuple[str | None, ...]:
 
 
 def _nodes(
-    group: "h5py.Group", prefix: str, above: set[object], name: str
+    group: h5py.Group, prefix: str, above: set[object], name: str
 ) -> Iterator[tuple[str, Any]]:
     """Each node below `group` with its path. Unlike h5py's `visit`, this follows links."""
     for base in group.keys() - _SKIPPED_GROUPS:
@@ -58,7 +58,7 @@ def _nodes(
                 yield from _nodes(node, f"{prefix}{base}/", above | {node.id}, name)
 
 
-def _members_of(root: "h5py.File", name: str, file: File | None) -> dict[str, Member]:
+def _members_of(root: h5py.File, name: str, file: File | None) -> dict[str, Member]:
     """With no `file`, the arrays are read through `root`, which must stay open."""
     members = {"": Member(None, _attributes(root))}
     nodes = dict(_nodes(root, "", {root.id}, name))
@@ -93,7 +93,7 @@ def read(file: File) -> Container:
     return Container(file.name, members, open_root=partial(opened, file.path))
 
 
-def open_node(node: "h5py.Dataset | h5py.Group", options: ReadOptions) -> Input:
+def open_node(node: h5py.Dataset | h5py.Group, options: ReadOptions) -> Input:
     options = replace(options, array=posixpath.join(node.name, options.array or "").strip("/"))
     members = _members_of(node.file, OBJECT_NAME, None)
     return Container(OBJECT_NAME, members, open_root=partial(nullcontext, node.file)).open(options)

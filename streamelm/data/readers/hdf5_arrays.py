@@ -29,7 +29,7 @@ _DEFLATE, _SHUFFLE = 1, 2  # the numbers of HDF5's filters
 
 
 @contextmanager
-def opened(path: str | Temporary) -> "Iterator[h5py.File]":
+def opened(path: str | Temporary) -> Iterator[h5py.File]:
     import h5py
 
     with suppress(ImportError):
@@ -43,21 +43,19 @@ def opened(path: str | Temporary) -> "Iterator[h5py.File]":
 class Hdf5Array:
     """Opens its file for each use, so that it can be pickled and many files can be one data set."""
 
-    holder: "File | h5py.Dataset"
+    holder: File | h5py.Dataset
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
     is_reversed: bool  # MATLAB stores its axes in the opposite order
 
     @classmethod
-    def of(
-        cls, node: "h5py.Dataset", key: str, file: File | None, *, is_reversed: bool
-    ) -> "Hdf5Array":
+    def of(cls, node: h5py.Dataset, key: str, file: File | None, *, is_reversed: bool) -> Hdf5Array:
         shape = (node.shape or ())[:: -1 if is_reversed else 1]
         return cls(file or node, key, shape, node.dtype, is_reversed)
 
     @contextmanager
-    def node(self) -> "Iterator[h5py.Dataset]":
+    def node(self) -> Iterator[h5py.Dataset]:
         if isinstance(self.holder, File):
             with opened(self.holder.path) as root:
                 yield root[self.key]
@@ -82,7 +80,7 @@ class _Chunks:
     places: np.ndarray  # for each: the offset, the size, and the mask of the filters it skipped
 
     @classmethod
-    def of(cls, node: "h5py.Dataset") -> "_Chunks":
+    def of(cls, node: h5py.Dataset) -> _Chunks:
         found = np.empty((node.id.get_num_chunks(), node.ndim + 3), np.int64)
         lines = iter(found)
 
@@ -142,14 +140,14 @@ class _ChunkReader:
         return result
 
 
-def _is_plain(node: "h5py.Dataset") -> bool:
+def _is_plain(node: h5py.Dataset) -> bool:
     """Whether the stored bits are those of the dtype, which 12-bit integers, say, are not."""
     import h5py
 
     return node.dtype.kind in "iuf" and node.id.get_type() == h5py.h5t.py_create(node.dtype)
 
 
-def _files_behind(node: "h5py.Dataset") -> Iterator[str]:
+def _files_behind(node: h5py.Dataset) -> Iterator[str]:
     """The files that hold a data set's values, or were meant to."""
     import h5py
 
@@ -166,7 +164,7 @@ def _files_behind(node: "h5py.Dataset") -> Iterator[str]:
             yield from _files_behind(source[key]) if key in source else [f"{path}/{key}"]
 
 
-def _unmapped_rows(node: "h5py.Dataset", axis: int) -> Runs:
+def _unmapped_rows(node: h5py.Dataset, axis: int) -> Runs:
     """Of a virtual data set: those before, between and after all its sources."""
     bounds = [each.vspace.get_select_bounds() for each in node.virtual_sources()]
     mapped = Runs.between([low[axis] for low, _ in bounds], [high[axis] + 1 for _, high in bounds])
@@ -207,7 +205,7 @@ class Hdf5Source(GridSource):
                 f"{name} takes its values from {listed(lost)}, which is gone; restore it."
             )
 
-    def _absence_of(self, node: "h5py.Dataset", chunks: _Chunks | None) -> Absence:
+    def _absence_of(self, node: h5py.Dataset, chunks: _Chunks | None) -> Absence:
         if chunks and self._is_reversed:
             index = np.unravel_index(chunks.numbers, chunks.grid)[::-1]
             return absence_in(
@@ -230,7 +228,7 @@ class Hdf5Source(GridSource):
 
     @staticmethod
     def _direct_reader(
-        node: "h5py.Dataset", path: str | Temporary, chunks: _Chunks | None
+        node: h5py.Dataset, path: str | Temporary, chunks: _Chunks | None
     ) -> RawArray | _ChunkReader | None:
         if chunks is None:
             is_contiguous = node.id.get_offset() and node.id.get_storage_size() == node.nbytes

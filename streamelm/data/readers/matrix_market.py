@@ -34,14 +34,14 @@ class MatrixMarket:
     def __init__(self, file: File) -> None:
         self._file = file
         with open(file.path, "rb") as stream:
-            self._matrix = scipy.io.mmread(stream)
+            self._matrix = scipy.io.mmread(stream, spmatrix=False)
 
     def _alone(self) -> Container:
         return Container(self._file.name, {"": loaded(self._matrix)})
 
     def _as_cells(self, features: Location, barcodes: Location) -> Container:
         """Cell Ranger stores genes × cells. The members get the paths that AnnData would give them."""
-        genes, cells = map(_fields, (features, barcodes), self._matrix.shape)
+        genes, cells = map(_fields, (features, barcodes), self._matrix.shape, strict=True)
         members = {
             "X": loaded(self._matrix.T),
             "obs": Member(None, {"_index": "barcodes"}),

@@ -25,7 +25,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")  # 007 stays text
 
 
-def _open(file: File, metadata: "pq.FileMetaData | None" = None) -> "pq.ParquetFile":
+def _open(file: File, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     """Buffered, so that pages are read as they are needed and not a row group at once."""
     return require("pyarrow.parquet", "tables", file.name).ParquetFile(
         os.fspath(file.path),
@@ -36,7 +36,7 @@ def _open(file: File, metadata: "pq.FileMetaData | None" = None) -> "pq.ParquetF
     )
 
 
-def _partition(location: Location) -> "dict[str, pa.Scalar]":
+def _partition(location: Location) -> dict[str, pa.Scalar]:
     """The values of the folders named key=value that lead up to the file."""
     import pyarrow
 
@@ -70,10 +70,10 @@ class ParquetTable(ArrowTable):
         self._typed_by: dict[str, ParquetTable] = {}
         self._edges = [0, *itertools.accumulate(group.num_rows for group in self._groups())]
 
-    def _groups(self) -> "Iterator[pq.RowGroupMetaData]":
+    def _groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self._metadata.row_group, range(self._metadata.num_row_groups))
 
-    def _take_types_from(self, other: "ParquetTable") -> None:
+    def _take_types_from(self, other: ParquetTable) -> None:
         import pyarrow
 
         for i, field in enumerate(self.schema):
@@ -97,7 +97,7 @@ class ParquetTable(ArrowTable):
                     self._take_types_from(other)
         return super().open(options)
 
-    def batches(self, columns: list[str], rows: range, size: int) -> "Iterator[pa.RecordBatch]":
+    def batches(self, columns: list[str], rows: range, size: int) -> Iterator[pa.RecordBatch]:
         import pyarrow
 
         stored = [name for name in columns if name not in self._constants]

@@ -30,7 +30,7 @@ def _variables(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def read_matlab(file: File) -> Container:
-    found = scipy.io.loadmat(os.fspath(file.path), appendmat=False)
+    found = scipy.io.loadmat(os.fspath(file.path), appendmat=False, spmatrix=False)
     keys = [key for key in found if not key.startswith("__")]
     members = {path: loaded(value) for key in keys for path, value in _variables(key, found[key])}
     return Container(file.name, members)

@@ -14,7 +14,7 @@ _COUNT_PARTS = ("data", "indices", "indptr", "shape", "barcodes")
 _LOOM_CELL_NAMES = ("CellID", "obs_names")
 _LOOM_GENE_NAMES = ("Gene", "var_names", "Accession")
 
-Members = Mapping[str, Member]
+type Members = Mapping[str, Member]
 
 
 def _moved(members: Members, old: str, new: str) -> dict[str, Member]:

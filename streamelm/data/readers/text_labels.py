@@ -17,7 +17,7 @@ _CODE = re.compile(r"0\d+|true|false|[1-9]\d+e\d+", re.I)  # 007 is not 7, nor 1
 _INTEGER = re.compile(r"[-+]?\d+")
 
 
-def texts(cells: "pa.Array") -> list[str]:
+def texts(cells: pa.Array) -> list[str]:
     """The cells stripped of spaces, and empty where a label is missing."""
     stripped = (cell.strip() for cell in cells.to_pylist())
     return ["" if cell.upper() in ("NA", "NAN", "#N/A") else cell for cell in stripped]

@@ -104,7 +104,7 @@ class Lines:
             return plain  # the quote mark is part of a word
         return self._record_of_several_lines(line)
 
-    def cell_batches(self, width: int) -> "Iterator[pa.Array]":
+    def cell_batches(self, width: int) -> Iterator[pa.Array]:
         """The cells of all further lines, as arrays of strings with `width` to a row."""
         import pyarrow as pa
 
@@ -156,7 +156,7 @@ class Lines:
         )
 
 
-def _split_at_once(lines: list[str], delimiter: str, width: int) -> "pa.Array | None":
+def _split_at_once(lines: list[str], delimiter: str, width: int) -> pa.Array | None:
     """The cells, row by row, or None if any line needs a closer look."""
     import pyarrow as pa
     import pyarrow.compute as pc

@@ -38,7 +38,7 @@ def list_length(cells: Sequence[str]) -> int:
     return next((length for length, count in lengths.items() if 2 * count > len(present)), 0)
 
 
-def parse_lists(cells: "pa.Array", length: int, name: str, first_row: int) -> np.ndarray:
+def parse_lists(cells: pa.Array, length: int, name: str, first_row: int) -> np.ndarray:
     """One row for each cell; of NaN where the cell is empty."""
     import pyarrow
     import pyarrow.compute as pc

@@ -47,7 +47,7 @@ def looks_like_number(cell: str) -> bool:
     return bool(_FLAWED.fullmatch(cell)) or is_number(cell)
 
 
-def count_numbers(cells: "pa.Array") -> int:
+def count_numbers(cells: pa.Array) -> int:
     import pyarrow.compute as pc
 
     return pc.sum(pc.match_substring_regex(cells, f"^{_FLAWED.pattern}$")).as_py() or 0
@@ -89,7 +89,7 @@ class NumberParser:
         self._delimiter, self._is_binding = delimiter, is_binding
         self._remembered = remembered if is_binding or remembered != delimiter else None
 
-    def _infer_decimal(self, cells: "pa.Array") -> None:
+    def _infer_decimal(self, cells: pa.Array) -> None:
         import pyarrow.compute as pc
 
         marked = cells.filter(pc.match_substring_regex(cells, r"\d[.,]|[.,]\d"))
@@ -113,7 +113,7 @@ class NumberParser:
                 "separator; name the decimal mark with `--decimal .` or `--decimal ,`"
             )
 
-    def parse(self, cells: "pa.Array") -> np.ndarray:
+    def parse(self, cells: pa.Array) -> np.ndarray:
         """An Arrow array of strings as float64, with NaN for what is missing."""
         import pyarrow
         import pyarrow.compute as pc

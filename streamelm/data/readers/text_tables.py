@@ -76,7 +76,7 @@ class _Body:
         """The names that the columns get in an output."""
         return [name or "index" for name in self.table.columns]
 
-    def batches(self) -> "Iterator[tuple[pa.Array, np.ndarray]]":
+    def batches(self) -> Iterator[tuple[pa.Array, np.ndarray]]:
         """Cells row by row, and the position of each row's first cell among them."""
         name, width = self.file.name, len(self.shape.is_numeric)
         with open_text(self.file.path) as stream:
@@ -135,7 +135,7 @@ class _Body:
 
     def arrow_tables(
         self, n_rows: int, parser: NumberParser, wanted: list[str]
-    ) -> "Iterator[pa.Table]":
+    ) -> Iterator[pa.Table]:
         """The wanted columns as one table, since only a whole column shows that it is numbers."""
         import pyarrow
 

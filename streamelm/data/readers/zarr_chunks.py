@@ -49,7 +49,7 @@ class Decoder:
     @classmethod
     def of(
         cls, codecs: list[dict[str, Any]], shape: Sequence[int], dtype: np.dtype
-    ) -> "Decoder | None":
+    ) -> Decoder | None:
         """From a list of version 3 codecs; None if one of them is left to zarr."""
         first, *rest = codecs
         if first["name"] != "bytes" or any(codec["name"] not in _PLAIN_CODECS for codec in rest):
@@ -89,7 +89,7 @@ class ChunkReader:
     index_is_last: bool = True
 
     @classmethod
-    def of(cls, array: zarr.Array, folder: Path) -> "ChunkReader | None":
+    def of(cls, array: zarr.Array, folder: Path) -> ChunkReader | None:
         metadata = array.metadata
         if metadata.zarr_format == 2:
             codecs = (metadata.compressor,) if metadata.compressor else ()

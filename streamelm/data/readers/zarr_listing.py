@@ -20,7 +20,7 @@ from streamelm.data.locations import Location
 
 _CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 
-Stamps = Iterator[tuple[str, str]]  # each file's key within the array, and its stamp
+type Stamps = Iterator[tuple[str, str]]  # each file's key within the array, and its stamp
 
 
 def _flat_number(key: str, grid: tuple[int, ...]) -> int | None:
@@ -46,7 +46,7 @@ class Listing(NamedTuple):
     is_proof: bool  # whether it is sure to
 
     @classmethod
-    def of(cls, array: zarr.Array, location: Location | None, waits: Sequence[float]) -> "Listing":
+    def of(cls, array: zarr.Array, location: Location | None, waits: Sequence[float]) -> Listing:
         """`waits` are the seconds before each try of a web server."""
         grid = chunk_grid(array.shape, array.shards or array.chunks)
         is_web = location is not None and location.is_web

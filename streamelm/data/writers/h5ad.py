@@ -52,14 +52,14 @@ def _gene_names(meaning: Meaning) -> list[str]:
     return [names[i] for i in meaning.reducer.columns] if meaning.reducer else list(names)
 
 
-def _storable(frame: "pd.DataFrame") -> "pd.DataFrame":
+def _storable(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with its index, dates and lists as text, which is how AnnData can store them."""
     frame = frame.reset_index() if frame.index.nlevels > 1 else frame.copy()
     frame.index = frame.index.astype(str).astype(object)
     for name in frame:
         column = frame[name]
-        if column.dtype == object:
-            column = column.convert_dtypes(convert_string=False)
+        if column.dtype == object and (typed := column.convert_dtypes()).dtype != "string":
+            column = typed
         if column.dtype == object or column.dtype.kind in "mM":
             column = column.astype(object).map(str, na_action="ignore")
             column = column.astype("category") if column.hasnans else column

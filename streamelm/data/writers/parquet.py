@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 2000  # beyond which named columns, too, become one list
 
 
-def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> "dict[str, pa.Array]":
+def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> dict[str, pa.Array]:
     import pyarrow
 
     names = meaning.columns.feature_names if meaning.columns else None
@@ -33,7 +33,7 @@ def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> "dict[str,
     return {name: pyarrow.FixedSizeListArray.from_arrays(flat, values.shape[1])}
 
 
-def _for_pandas(kept: "pa.Schema") -> dict[str, str]:
+def _for_pandas(kept: pa.Schema) -> dict[str, str]:
     """pandas' metadata for the kept columns, by which it restores their types and its index."""
     if not (noted := kept.pandas_metadata):
         return {}
@@ -47,7 +47,7 @@ class ParquetSink(Sink):
     is_ordered = True
 
     def __init__(
-        self, result: Result, meaning: Meaning, ids: TableCursor, writer: "pq.ParquetWriter"
+        self, result: Result, meaning: Meaning, ids: TableCursor, writer: pq.ParquetWriter
     ) -> None:
         super().__init__(result)
         self._meaning, self._ids, self._writer = meaning, ids, writer

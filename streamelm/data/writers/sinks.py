@@ -79,7 +79,7 @@ class Reducer:
     settings: dict[str, Any]
     schema: Schema  # of its input
     columns: np.ndarray  # the positions in `schema` that the components cover
-    components: "Matrix | None"
+    components: Matrix | None
     variances: np.ndarray | None
     shares: np.ndarray | None
 

@@ -22,8 +22,6 @@ from benchmarks.processes import ROOT, STREAMELM, print_row, timed
 from streamelm.methods.registry import METHODS, Trait
 
 TOLERANCE = 0.005
-CORES = sorted(os.sched_getaffinity(0))
-ALL_GROUPS = GROUPS | HARDWARE_GROUPS
 
 
 def _unexplained(cell: Cell, model: Any, x: np.ndarray, components: np.ndarray) -> float:
@@ -173,7 +171,7 @@ def _time_calls(folder: Path, work: Path) -> None:
 
 
 @click.command(help=__doc__)
-@click.argument("groups", nargs=-1, type=click.Choice([*ALL_GROUPS, "python"]))
+@click.argument("groups", nargs=-1, type=click.Choice([*GROUPS, *HARDWARE_GROUPS, "python"]))
 @click.option(
     "--data", "folder", type=Path, default=ROOT / "benchmarks/data", help="Kept for next time."
 )
@@ -182,6 +180,7 @@ def _time_calls(folder: Path, work: Path) -> None:
 def main(groups: tuple[str, ...], folder: Path, repeats: int, only: str) -> None:
     work = folder.resolve() / "work"
     work.mkdir(parents=True, exist_ok=True)
+    cores = sorted(os.sched_getaffinity(0))
     for group in groups or [*GROUPS, "python"]:
         print(f"\n### {group.capitalize()}\n")
         if group == "python":
@@ -190,12 +189,12 @@ def main(groups: tuple[str, ...], folder: Path, repeats: int, only: str) -> None
         print_row(
             ["Job", "Data", "L", "streamelm", "Peak", "Peer", "Its time", "Ratio"], is_header=True
         )
-        for cell in ALL_GROUPS[group]:
+        for cell in (GROUPS | HARDWARE_GROUPS)[group]:
             is_wanted = only in f"{cell.command} {cell.method} {cell.data} {cell.size}"
-            if is_wanted and (cell.cores or 1) <= len(CORES):
-                os.sched_setaffinity(0, CORES[: cell.cores])  # both sides inherit it
+            if is_wanted and (cell.cores or 1) <= len(cores):
+                os.sched_setaffinity(0, cores[: cell.cores])  # both sides inherit it
                 _time_cell(cell, work.parent, work, repeats)
-                os.sched_setaffinity(0, CORES)
+                os.sched_setaffinity(0, cores)
     shutil.rmtree(work)
 
 

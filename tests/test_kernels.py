@@ -9,8 +9,9 @@ from streamelm.backends.compiled import CompiledBackend
 from streamelm.backends.integer import IntegerBackend
 from streamelm.backends.kernels.bytes import N_TERMS, byte_rounder
 from streamelm.backends.kernels.tiles import TILES, host_tiles
+from streamelm.backends.packed_weights import AddedWeights
 from streamelm.backends.standardizer import Affine, Standardizer
-from streamelm.backends.tiled import panels_shape
+from streamelm.backends.tiled import Multiplier, panels_shape
 from streamelm.matrices import is_finite
 from support import relative_error, table
 
@@ -50,6 +51,34 @@ def test_projection(make, tolerance, dtype):
             wanted = 0.3 * values[part] @ affine.weights + affine.bias
             got = project(backend.block(x[part], frame))
             assert relative_error(got, wanted) < max(tolerance, 1e-12)
+
+
+@variants
+@dtypes
+def test_projection_by_weights_that_are_mostly_zeros(make, tolerance, dtype):
+    rng = np.random.default_rng(0)
+    for rows, width, nodes in [(1, 512, 200), (333, 577, 251), (130, 2101, 1000)]:
+        x, frame, values = framed(rows, width, dtype)
+        weights = rng.choice(np.int8([-1, 0, 0, 0, 0, 1]), (width, nodes))
+        affine, backend = Affine(weights, 0.3, rng.normal(size=nodes)), make()
+        project = backend.projection(affine, may_round=True)
+        for part in (slice(None), slice(rows // 2, None)):
+            got = project(backend.block(x[part], frame))
+            assert relative_error(got, 0.3 * values[part] @ weights + affine.bias) < tolerance
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_added_columns_are_exact_at_the_extremes(dtype):
+    """Whole windows of one sign meet the largest values, in both halves of a word."""
+    if "avx2" not in host_tiles():
+        pytest.skip("The processor has no AVX2.")
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x = np.repeat(rng.choice([limits.min, limits.max], (128, 1)), 448, 1).astype(dtype)
+    weights = np.repeat(rng.integers(-1, 2, (1, 48), "i1"), 448, 0)
+    packed = AddedWeights(weights, np.ones(48, "f4"), x.itemsize, Multiplier("avx2", 1))
+    z = np.zeros((128, 48), "f4")
+    packed.apply(x.view("i4"), np.ones(128, "f4"), z, z)
+    np.testing.assert_array_equal(z, x.astype(int) @ weights)
 
 
 @variants

@@ -7,13 +7,11 @@ import numpy as np
 
 from streamelm.backends.base import Block
 from streamelm.backends.buffers import aligned_zeros
-from streamelm.backends.kernels import gathering, packing
+from streamelm.backends.kernels import packing
+from streamelm.backends.packed_weights import DenseWeights, PackedWeights, fastest_for_ternary
 from streamelm.backends.standardizer import Affine
-from streamelm.backends.threads import in_threads
-from streamelm.backends.tiled import Multiplier, padded, panels_shape, round_up
+from streamelm.backends.tiled import Multiplier, padded, round_up
 from streamelm.matrices import row_times
-
-GATHERED_DENSITY = 0.5  # of ternary weights; above it, the dense tile is faster
 
 
 def _byte_pieces(weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -26,64 +24,6 @@ def _byte_pieces(weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]
         rest -= piece
         rest *= 254
         step = step / 254
-
-
-class _DenseWeights:
-    """For the tile kernel. `size` is the bytes of a row's value."""
-
-    def __init__(self, weights: np.ndarray, gains: np.ndarray, size: int, multiply: Multiplier):
-        self.height, self._multiply, self._as_bytes = multiply.tile.height, multiply, size == 1
-        self._gains, self._width = gains, weights.shape[1]
-        per_word = 4 // size
-        shape = panels_shape(len(weights), self._width, per_word)
-        panels = aligned_zeros((*shape, per_word), f"i{size}")
-        packing.interleave(np.ascontiguousarray(weights), panels)
-        self._panels = panels.view(np.int32)[..., 0]
-
-    def apply(
-        self, words: np.ndarray, steps: np.ndarray, before: np.ndarray, z: np.ndarray
-    ) -> None:
-        """z = before + the products."""
-        if before is not z:
-            z[:] = before
-        left = words.reshape(-1, self.height, words.shape[1]).transpose(0, 2, 1)
-        operands = left, steps, self._panels, self._gains, z, (len(z), self._width)
-        self._multiply(*operands, as_bytes=self._as_bytes)
-
-
-class _GatheredWeights:
-    """Ternary ones, for the kernel that skips their zeros."""
-
-    height = gathering.HEIGHT
-
-    def __init__(self, weights: np.ndarray, gains: np.ndarray, size: int, multiply: Multiplier):
-        self._gains, self._threads, self._kernel = (
-            gains,
-            multiply.threads,
-            gathering.gatherer(size == 1),
-        )
-        row_bytes, groups = size * len(weights), -(-weights.shape[1] // gathering.GROUP)
-        strips = -(-row_bytes // gathering.STRIP_BYTES)
-        most = groups * (row_bytes // (4 * gathering.STEPS) + strips)  # unused pages cost nothing
-        self._firsts, self._offsets = (
-            np.zeros((strips, groups + 1), np.int64),
-            np.zeros(most, np.int64),
-        )
-        self._tables = aligned_zeros((most, gathering.STEPS, 2, gathering.WINDOW), np.int8)
-        schedule = self._firsts, self._offsets, self._tables
-        gathering.schedule(np.ascontiguousarray(weights), size, *schedule)
-
-    def apply(
-        self, words: np.ndarray, steps: np.ndarray, before: np.ndarray, z: np.ndarray
-    ) -> None:
-        """z = before + the products."""
-
-        def add(share: tuple[int, int]) -> None:
-            for strip, firsts in enumerate(self._firsts):
-                schedule = firsts, self._offsets, self._tables
-                self._kernel(words, steps, *schedule, self._gains, z if strip else before, z, share)
-
-        in_threads(add, self._threads)
 
 
 class IntegerProjection:
@@ -99,18 +39,17 @@ class IntegerProjection:
             gain = gain / block.standardizer.unit[0]
             bias = bias - gain * row_times(block.standardizer.shift + self._flip, weights)
         size = 1 if as_bytes else 2
-        self._pieces: list[_DenseWeights | _GatheredWeights]
+        self._pieces: list[PackedWeights]
         if weights.dtype == np.int8:
             self._bias = padded(bias, np.float32)
-            is_sparse = np.count_nonzero(weights) < GATHERED_DENSITY * weights.size
-            kind = _GatheredWeights if is_sparse and multiply.tile.gathers else _DenseWeights
+            kind = fastest_for_ternary(weights, multiply.tile)
             self._pieces = [
                 kind(weights, np.full(len(self._bias), gain, np.float32), size, multiply)
             ]
         else:
             self._bias = padded(bias)  # in float64, since the pieces' sums cancel against it
             self._pieces = [
-                _DenseWeights(piece, padded(gain * step), size, multiply)
+                DenseWeights(piece, padded(gain * step), size, multiply)
                 for piece, step in _byte_pieces(weights.astype(float, order="C"))
             ]
         self._width = len(bias)

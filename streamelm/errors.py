@@ -93,6 +93,8 @@ def listed(names: Iterable[object], most: int = 20) -> str:
 
 def reason(error: BaseException) -> str:
     """Another library's error as part of a sentence, less the credentials of any URL it quotes."""
+    if isinstance(error, BaseExceptionGroup):  # its own text only counts the errors
+        return reason(error.exceptions[0])
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return _URL_SECRETS.sub("", " ".join(text.split())).rstrip(".")
 

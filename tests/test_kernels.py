@@ -53,20 +53,6 @@ def test_projection(make, tolerance, dtype):
             assert relative_error(got, wanted) < max(tolerance, 1e-12)
 
 
-@variants
-@dtypes
-def test_projection_by_weights_that_are_mostly_zeros(make, tolerance, dtype):
-    rng = np.random.default_rng(0)
-    for rows, width, nodes in [(1, 512, 200), (333, 577, 251), (130, 2101, 1000)]:
-        x, frame, values = framed(rows, width, dtype)
-        weights = rng.choice(np.int8([-1, 0, 0, 0, 0, 1]), (width, nodes))
-        affine, backend = Affine(weights, 0.3, rng.normal(size=nodes)), make()
-        project = backend.projection(affine, may_round=True)
-        for part in (slice(None), slice(rows // 2, None)):
-            got = project(backend.block(x[part], frame))
-            assert relative_error(got, 0.3 * values[part] @ weights + affine.bias) < tolerance
-
-
 @pytest.mark.parametrize("dtype", ["u1", "i2"])
 def test_added_columns_are_exact_at_the_extremes(dtype):
     """Whole windows of one sign meet the largest values, in both halves of a word."""
@@ -200,9 +186,17 @@ def test_the_kernels_tanh_is_numpys(name):
 @pytest.mark.parametrize("dtype", ["u1", "i1", "f4"])
 @pytest.mark.parametrize("density", [0.002, 1 / 3, 0.49])
 def test_sparse_ternary_weights(name, dtype, density):
-    """Which a processor with VBMI gathers, in strips of columns."""
+    """Which a processor with VBMI gathers, and one with AVX2 alone adds if there are many nodes."""
     rng, backend = np.random.default_rng(0), IntegerBackend(name, 2)
-    for rows, width, nodes in [(5, 3, 9), (13, 64, 16), (50, 1025, 33), (25, 4099, 100)]:
+    sizes = [
+        (5, 3, 9),
+        (13, 64, 16),
+        (50, 1025, 33),
+        (25, 4099, 100),
+        (9, 512, 200),
+        (333, 577, 251),
+    ]
+    for rows, width, nodes in sizes:
         x, frame, values = framed(rows, width, dtype)
         weights = rng.choice(
             np.int8([-1, 0, 1]), (width, nodes), p=[density / 2, 1 - density, density / 2]

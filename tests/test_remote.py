@@ -76,3 +76,12 @@ def test_denied_access(host):
     store("x.zarr", table())
     for query in ("", "?token=metadata"):
         assert "denied" in refusal("fit", f"http://{host}/x.zarr{query}")
+
+
+def test_shards_on_a_server_without_ranges(host):
+    store(
+        "x.zarr", table(20_000), chunks=(100, table().shape[1]), shards=(20_000, table().shape[1])
+    )
+    rows = streamelm.open_data(f"http://{host}/x.zarr?token=hunter2").source
+    with pytest.raises(streamelm.StreamelmError, match="does not answer range requests"):
+        rows.read(5000, 5100)

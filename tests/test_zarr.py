@@ -7,6 +7,7 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
+from zarr.abc.store import SuffixByteRequest
 from zarr.codecs import (
     BloscCodec,
     BytesCodec,
@@ -133,3 +134,18 @@ def test_large_chunks_reuse_memory_only_when_it_is_free(codec):
     Path("short.zarr/c/0/0").replace("x.zarr/c/1/0")  # its end must not be an earlier chunk's
     with pytest.raises(StreamelmError, match="c/1/0"):
         rows_of("x.zarr")
+
+
+class LosesAShardAfterItsIndex(zarr.storage.LocalStore):
+    async def get(self, key, prototype=None, byte_range=None):
+        found = await super().get(key, prototype, byte_range)
+        if isinstance(byte_range, SuffixByteRequest):
+            (self.root / key).unlink(missing_ok=True)
+        return found
+
+
+def test_a_shard_that_goes_while_it_is_read_is_not_taken_for_zeros():
+    store("x.zarr", table(1000, 8), chunks=(100, 8), shards=(1000, 8))
+    rows = open_data(zarr.open_array(LosesAShardAfterItsIndex("x.zarr"))).source
+    with pytest.raises(StreamelmError, match="not found now"):
+        rows.read(200, 300)

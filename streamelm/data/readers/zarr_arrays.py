@@ -60,11 +60,19 @@ class _StrictStore(WrapperStore):
         super().__init__(store)
         self._is_stored = is_stored
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        found = await self._store.get(key, prototype, byte_range)
+    def _checked(self, key: str, found: Any) -> Any:
         if found is None and self._is_stored(key):
-            raise FileNotFoundError("it was there at the start, and is not found now")
+            # Within a shard, zarr takes a FileNotFoundError for the fill value too.
+            raise OSError("it was there at the start, and is not found now")
         return found
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return self._checked(key, await super().get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        return self._checked(key, super().get_sync(key, **options))
+
+    get_ranges = Store.get_ranges  # it calls `get`, where a wrapper's own would go round it
 
 
 class ZarrSource(GridSource):
@@ -121,6 +129,11 @@ class ZarrSource(GridSource):
                 return read()
             except Exception as error:
                 cause = reason(error)
+        if "support range requests" in cause:  # fsspec raises a plain ValueError
+            raise StreamelmError(
+                f"{self.name} is stored in shards, and its server does not answer range requests; "
+                "download it, or use a server that does."
+            )
         key = self._zarr.metadata.encode_chunk_key(index)
         raise StreamelmError(
             f"Chunk {key} of {self.name} is damaged or cannot be read ({cause}); restore it and "

@@ -20,13 +20,23 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 2000  # beyond which named columns, too, become one list
 
 
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    """Floats go by their buffer, since `pyarrow.array` would take 0.2 s to import pandas."""
+    import pyarrow
+
+    if values.dtype.kind != "f":
+        return pyarrow.array(values)
+    buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(values))]
+    return pyarrow.Array.from_buffers(pyarrow.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def _columns(values: np.ndarray, result: Result, meaning: Meaning) -> dict[str, pa.Array]:
     import pyarrow
 
     names = meaning.columns.feature_names if meaning.columns else None
     if names and len(set(names)) == len(names) <= MOST_COLUMNS:
-        return dict(zip(names, map(pyarrow.array, values.T.copy()), strict=True))
-    flat = pyarrow.array(values.ravel())
+        return dict(zip(names, map(_to_arrow, values.T.copy()), strict=True))
+    flat = _to_arrow(values.ravel())
     if not result.layout.row_shape:
         return {meaning.name: flat}
     name = "embedding" if meaning.reducer else meaning.name

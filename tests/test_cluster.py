@@ -394,3 +394,18 @@ def test_the_scheduler_is_killed(empty):
     wait_until(lambda: "fold" in str(empty.client.processing()))
     empty.started[0].kill()
     assert "The scheduler was lost" in command.communicate(timeout=300)[1]
+
+
+@pytest.mark.parametrize("stage", ["capacity", "executor", "cores"])
+def test_the_scheduler_is_killed_between_tasks(empty, monkeypatch, stage):
+    def after_the_kill(*args, **options):
+        empty.started[0].kill()
+        empty.started[0].wait()
+        return original(*args, **options)
+
+    original = getattr(cluster.Cluster, stage)
+    monkeypatch.setattr(cluster.Cluster, stage, after_the_kill)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    empty.add_workers(1)
+    message = refusal("fit", store("x.zarr", table()), "--scheduler", empty.address)
+    assert "The scheduler was lost" in message

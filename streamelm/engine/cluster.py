@@ -79,14 +79,31 @@ class Cluster:
         if self._demand:
             self._demand.release()
 
+    @contextmanager
+    def _explaining_loss(self) -> Iterator[None]:
+        """Every request fails in a way of its own once the scheduler is gone."""
+        from distributed.comm import CommClosedError
+
+        try:
+            yield
+        except StreamelmError:
+            raise
+        except Exception as error:
+            is_cut_off = isinstance(error, CancelledError | CommClosedError)
+            if self.client.status == "running" and not is_cut_off:
+                raise
+            raise StreamelmError(f"The scheduler was lost ({reason(error)}); run again.") from None
+
     def _on_each_worker(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         """What `function` gives or raises on each worker, once there is one."""
         # An adaptive cluster asks for a worker only while a task waits, and keeps one that holds a
         # result. Without that, the job would go back into the queue between its passes.
-        self._demand = self._demand or self.client.submit(int, pure=False)
+        with self._explaining_loss():
+            self._demand = self._demand or self.client.submit(int, pure=False)
         for _ in range(TRIES):
-            self._arrivals.wait()
-            answers = self.client.run(function, *args, on_error="return")
+            with self._explaining_loss():
+                self._arrivals.wait()
+                answers = self.client.run(function, *args, on_error="return")
             # The connection to a worker that has just left fails.
             if answers := {at: got for at, got in answers.items() if not isinstance(got, OSError)}:
                 return answers
@@ -122,7 +139,8 @@ class Cluster:
 
     def cores(self) -> list[str]:
         """A worker's address for each thread that is there now."""
-        threads = self.client.nthreads() or {"": 1}
+        with self._explaining_loss():
+            threads = self.client.nthreads() or {"": 1}
         return [worker for worker, count in threads.items() for _ in range(count)]
 
     def window(self, *, merges: bool) -> int:
@@ -182,7 +200,7 @@ class Cluster:
             roots.add(level[0])
             return Round(rows, partial(result, level[0]))
 
-        with warnings.catch_warnings():
+        with self._explaining_loss(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # As a node of the graph, unlike scattered data, it outlives the worker that holds it.
             node = SharedTask(task, planner, self._memory)
@@ -218,9 +236,5 @@ class Cluster:
             ) from None
         except ImportError as error:
             raise StreamelmError(f"A worker lacks a package ({error}); install it there.") from None
-        except (CancelledError, OSError) as error:
-            if self.client.status == "running" and isinstance(error, OSError):
-                raise
-            raise StreamelmError(f"The scheduler was lost ({reason(error)}); run again.") from None
         finally:
             fetching.cancel()

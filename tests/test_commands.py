@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import zarr
 
 import streamelm
-from support import invoke, refusal, relative_error, run, store, table
+from support import invoke, refusal, relative_error, rows_of, run, store, table
 
 
 @pytest.fixture
@@ -187,6 +188,20 @@ def test_start_up_imports(x, words, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported
     assert not imported & unwanted
+
+
+def test_transform_of_floats_to_parquet_loads_neither_numba_nor_pandas():
+    x = np.random.default_rng(0).standard_normal((60_000, 200), "f4")
+    vectors = pyarrow.FixedSizeListArray.from_arrays(x.ravel(), 200)
+    pyarrow.parquet.write_table(pyarrow.table({"id": range(len(x)), "v": vectors}), "x.parquet")
+    model = streamelm.PCA(20).fit("x.parquet")
+    model.save("m.npz")
+    command = [sys.executable, "-X", "importtime", "-m", "streamelm_cli", "transform", "m.npz"]
+    command += ["x.parquet", "-o", "codes.parquet"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert not {line.rpartition("|")[2].strip() for line in lines} & {"numba", "pandas"}
+    wanted = (x - model.mean_) @ model.components_.T
+    assert relative_error(rows_of("codes.parquet"), wanted) < 1e-6
 
 
 def test_the_help_of_fit_has_headings():

@@ -1,5 +1,8 @@
 """Parquet, h5ad and netCDF outputs, and their like in Python, keep each row's identity."""
 
+import errno
+import os
+import threading
 from pathlib import Path
 
 import anndata
@@ -12,6 +15,7 @@ import zarr
 
 import streamelm
 from streamelm import PCA, SELMAE, ELMClassifier, open_data
+from streamelm.data.writers.staging import flushing_meanwhile
 from support import cells, ocean, refusal, relative_error, run, store, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamelm.StreamelmWarning")
@@ -208,3 +212,16 @@ def test_parquet_keeps_the_calendar():
     model = PCA(40, preprocess="anomalies=dayofyear").fit(field)
     model.inverse_transform(model.transform(field, out="codes.parquet"), out="back.nc")
     xr.testing.assert_allclose(xr.load_dataset("back.nc").sst, field, atol=1e-3)
+
+
+def test_a_flush_that_fails_in_mid_write_is_reported(monkeypatch):
+    failed = threading.Event()
+
+    def fsync(_):
+        failed.set()
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    Path("file").touch()
+    with pytest.raises(OSError, match="Input/output"), flushing_meanwhile(Path("file")):
+        assert failed.wait(30)

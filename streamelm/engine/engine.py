@@ -153,10 +153,13 @@ class Engine:
             return False
 
     def _choice(self, data: Dataset, cost: Cost, plan: Plan, precision: str) -> BackendChoice:
+        in_numpy = is_small(data, cost) or not cost.needs_kernels
+        if cost.is_one_product and not in_numpy:  # loading numba would be all that it does
+            in_numpy, precision = True, "single" if precision == "auto" else precision
         return BackendChoice(
             precision=precision,
             threads=plan.threads,
-            in_numpy=is_small(data, cost) or not cost.needs_kernels,
+            in_numpy=in_numpy,
             is_sparse=data.format.is_sparse,
             device=self.settings.device if cost.needs_kernels else "cpu",
             block_rows=plan.block_rows,

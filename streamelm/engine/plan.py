@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from streamelm.data.dataset import Dataset
 from streamelm.data.source import SLABS_AHEAD
@@ -45,9 +46,12 @@ class Cost:
     returned_row_bytes: int = 0  # of each mapped row, where tasks hand them back
     hidden_nodes: int = 0  # whose products might be made in 8 bits
     needs_kernels: bool = True
+    is_one_product: bool = (
+        False  # of floats as they are stored, for which BLAS needs no kernel's help
+    )
 
     @classmethod
-    def of_reading(cls, data: Dataset, **more: int) -> Cost:
+    def of_reading(cls, data: Dataset, **more: Any) -> Cost:
         """Of a step that only looks at each value, with NumPy."""
         cells = data.format.cells
         return cls(flops_per_row=cells, cells_per_row=cells, needs_kernels=False, **more)
@@ -55,7 +59,8 @@ class Cost:
     def __add__(self, other: Cost) -> Cost:
         """Of both steps in one pass."""
         sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        return Cost(**sums | {"needs_kernels": self.needs_kernels or other.needs_kernels})
+        needs_kernels = self.needs_kernels or other.needs_kernels
+        return Cost(**sums | {"needs_kernels": needs_kernels, "is_one_product": False})
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,16 @@ class Chain:
             cells_per_row=sum(map(sum, shapes)),
             task_bytes=sum(8 * array.size for array in arrays),
             shared_bytes=sum(2 * array.size * array.dtype.itemsize for array in arrays),
+            is_one_product=self._is_one_product(rows),
         )
+
+    def _is_one_product(self, rows: RowFormat) -> bool:
+        first, *others = self.stages
+        weights = first.affine.weights
+        has_floats = rows.dtype in (np.float32, np.float64) and weights.dtype.kind == "f"
+        is_dense = isinstance(weights, np.ndarray) and not rows.is_sparse
+        is_alone = not (others or first.radial)
+        return has_floats and is_dense and is_alone and first.standardizer.is_near_zero
 
     def bind(self, backend: Backend) -> Callable[[Matrix], np.ndarray]:
         bound = [(stage.standardizer, stage.bind(backend)) for stage in self.stages]

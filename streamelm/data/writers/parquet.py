@@ -11,6 +11,7 @@ from streamelm.data.readers.containers import MARK
 from streamelm.data.row_ids import TableCursor
 from streamelm.data.writers.outputs import Output
 from streamelm.data.writers.sinks import Meaning, Result, Sink
+from streamelm.data.writers.staging import flushing_meanwhile
 from streamelm.errors import StreamelmError, require
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
     plain = [field.name for field in schema if field.name not in own or not result.layout.row_shape]
     with (
         output.staged() as stage,
+        flushing_meanwhile(stage),
         parquet.ParquetWriter(
             stage,
             schema,

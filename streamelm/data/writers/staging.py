@@ -6,6 +6,7 @@ import shutil
 import socket
 import stat
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+FLUSH_SECONDS = 0.2
 
 
 @contextmanager
@@ -84,6 +87,24 @@ def _flush_to_disk(stage: Path) -> None:
     """Must precede the rename, or a power cut could leave an empty output and no old one."""
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(_sync, [stage, *stage.rglob("*")]))
+
+
+@contextmanager
+def flushing_meanwhile(file: Path) -> Iterator[None]:
+    """Send a growing file to the disk as it is written, so that the last flush has little to do."""
+    has_ended = threading.Event()
+
+    def flush() -> None:
+        while not has_ended.wait(FLUSH_SECONDS):
+            _sync(file)
+
+    with ThreadPoolExecutor(1) as pool:
+        flushing = pool.submit(flush)
+        try:
+            yield
+        finally:
+            has_ended.set()
+    flushing.result()  # the system reports a failed write only once
 
 
 def swap_in(stage: Path, target: Path, *, replaces: bool) -> None:

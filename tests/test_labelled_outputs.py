@@ -225,3 +225,21 @@ def test_a_flush_that_fails_in_mid_write_is_reported(monkeypatch):
     Path("file").touch()
     with pytest.raises(OSError, match="Input/output"), flushing_meanwhile(Path("file")):
         assert failed.wait(30)
+
+
+def test_a_folder_is_flushed_as_it_gains_files(monkeypatch):
+    flushed, is_done = [], threading.Event()
+
+    def sync(path):
+        flushed.append(path.name)
+        if path.name == "late":
+            is_done.set()
+        Path("stage/late").touch()
+
+    monkeypatch.setattr("streamelm.data.writers.staging._sync", sync)
+    Path("stage").mkdir()
+    for name in ("early", "0.partial"):
+        Path("stage", name).touch()
+    with flushing_meanwhile(Path("stage")):
+        assert is_done.wait(30)
+    assert flushed == ["early", "late"]

@@ -90,13 +90,23 @@ def _flush_to_disk(stage: Path) -> None:
 
 
 @contextmanager
-def flushing_meanwhile(file: Path) -> Iterator[None]:
-    """Send a growing file to the disk as it is written, so that the last flush has little to do."""
+def flushing_meanwhile(stage: Path) -> Iterator[None]:
+    """Send a stage to the disk while it is written, so that the last flush has little to do.
+
+    A file is taken to grow, and a folder to gain whole files.
+    """
     has_ended = threading.Event()
 
     def flush() -> None:
-        while not has_ended.wait(FLUSH_SECONDS):
-            _sync(file)
+        flushed: set[Path] = set()
+        # The more files there are, the longer it takes to list them, so that is done less often.
+        while not has_ended.wait(FLUSH_SECONDS + len(flushed) / 1000):
+            for path in set(stage.rglob("*")) - flushed if stage.is_dir() else [stage]:
+                if has_ended.is_set():
+                    return
+                if path.suffix != ".partial":  # zarr is about to rename such a file
+                    _sync(path)
+                    flushed.add(path)
 
     with ThreadPoolExecutor(1) as pool:
         flushing = pool.submit(flush)

@@ -21,6 +21,7 @@ from streamelm.data.readers.containers import MARK
 from streamelm.data.readers.zarr_arrays import open_store
 from streamelm.data.writers.outputs import UNFINISHED, Output
 from streamelm.data.writers.sinks import Meaning, Result, Sink
+from streamelm.data.writers.staging import flushing_meanwhile
 
 LEASE_SECONDS = 120  # after which a run on another machine that has not renewed it counts as dead
 
@@ -55,7 +56,7 @@ def write(output: Output, result: Result, meaning: Meaning) -> Iterator[Sink]:
         with output.location.explained():
             yield from _write_to_object_store(output, result)
         return
-    with output.staged(is_folder=True) as stage:
+    with output.staged(is_folder=True) as stage, flushing_meanwhile(stage):
         sink = ZarrSink(result, Location.parse(stage), "/")
         yield sink
         (stage / "zarr.json").write_bytes(sink.metadata)

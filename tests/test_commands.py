@@ -175,6 +175,12 @@ def test_demo():
     assert "--force" in refusal("demo")
 
 
+def imported_by(*words):
+    command = [sys.executable, "-X", "importtime", "-m", "streamelm_cli", *words]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines}
+
+
 @pytest.mark.parametrize(
     ("words", "unwanted"),
     [
@@ -183,9 +189,7 @@ def test_demo():
     ],
 )
 def test_start_up_imports(x, words, unwanted):
-    command = [sys.executable, "-X", "importtime", "-m", "streamelm_cli", *words]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines}
+    imported = imported_by(*words)
     assert "click" in imported
     assert not imported & unwanted
 
@@ -196,10 +200,8 @@ def test_transform_of_floats_to_parquet_loads_neither_numba_nor_pandas():
     pyarrow.parquet.write_table(pyarrow.table({"id": range(len(x)), "v": vectors}), "x.parquet")
     model = streamelm.PCA(20).fit("x.parquet")
     model.save("m.npz")
-    command = [sys.executable, "-X", "importtime", "-m", "streamelm_cli", "transform", "m.npz"]
-    command += ["x.parquet", "-o", "codes.parquet"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    assert not {line.rpartition("|")[2].strip() for line in lines} & {"numba", "pandas"}
+    imported = imported_by("transform", "m.npz", "x.parquet", "-o", "codes.parquet")
+    assert not imported & {"numba", "pandas"}
     wanted = (x - model.mean_) @ model.components_.T
     assert relative_error(rows_of("codes.parquet"), wanted) < 1e-6
 

@@ -44,18 +44,13 @@ class GatheredWeights:
     height = gathering.HEIGHT
 
     def __init__(self, weights: np.ndarray, gains: np.ndarray, size: int, multiply: Multiplier):
-        self._gains, self._threads, self._kernel = (
-            gains,
-            multiply.threads,
-            gathering.gatherer(size == 1),
-        )
+        self._gains, self._threads = gains, multiply.threads
+        self._kernel = gathering.gatherer(size == 1)
         row_bytes, groups = size * len(weights), -(-weights.shape[1] // gathering.GROUP)
         strips = -(-row_bytes // gathering.STRIP_BYTES)
         most = groups * (row_bytes // (4 * gathering.STEPS) + strips)  # unused pages cost nothing
-        self._firsts, self._offsets = (
-            np.zeros((strips, groups + 1), np.int64),
-            np.zeros(most, np.int64),
-        )
+        self._firsts = np.zeros((strips, groups + 1), np.int64)
+        self._offsets = np.zeros(most, np.int64)
         self._tables = aligned_zeros((most, gathering.STEPS, 2, gathering.WINDOW), np.int8)
         schedule = self._firsts, self._offsets, self._tables
         gathering.schedule(np.ascontiguousarray(weights), size, *schedule)

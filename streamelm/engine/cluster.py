@@ -96,17 +96,17 @@ class Cluster:
 
     def _on_each_worker(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         """What `function` gives or raises on each worker, once there is one."""
-        # An adaptive cluster asks for a worker only while a task waits, and keeps one that holds a
-        # result. Without that, the job would go back into the queue between its passes.
         with self._explaining_loss():
+            # An adaptive cluster asks for a worker only while a task waits, and keeps one that holds
+            # a result. Without that, the job would go back into the queue between its passes.
             self._demand = self._demand or self.client.submit(int, pure=False)
-        for _ in range(TRIES):
-            with self._explaining_loss():
+            for _ in range(TRIES):
                 self._arrivals.wait()
                 answers = self.client.run(function, *args, on_error="return")
-            # The connection to a worker that has just left fails.
-            if answers := {at: got for at, got in answers.items() if not isinstance(got, OSError)}:
-                return answers
+                # The connection to a worker that has just left fails.
+                reached = {at: got for at, got in answers.items() if not isinstance(got, OSError)}
+                if reached:
+                    return reached
         raise StreamelmError("The scheduler cannot reach its workers; check their network.")
 
     def _gather(self, function: Callable[..., Any], *args: Any) -> list[Any]:
@@ -139,8 +139,7 @@ class Cluster:
 
     def cores(self) -> list[str]:
         """A worker's address for each thread that is there now."""
-        with self._explaining_loss():
-            threads = self.client.nthreads() or {"": 1}
+        threads = self.client.nthreads() or {"": 1}
         return [worker for worker, count in threads.items() for _ in range(count)]
 
     def window(self, *, merges: bool) -> int:

@@ -155,7 +155,8 @@ class Engine:
     def _choice(self, data: Dataset, cost: Cost, plan: Plan, precision: str) -> BackendChoice:
         in_numpy = is_small(data, cost) or not cost.needs_kernels
         if cost.is_one_product and not in_numpy:  # loading numba would be all that it does
-            in_numpy, precision = True, "single" if precision == "auto" else precision
+            in_numpy = True
+            precision = "single" if precision == "auto" else precision  # NumPy's auto is float64
         return BackendChoice(
             precision=precision,
             threads=plan.threads,

@@ -46,9 +46,7 @@ class Cost:
     returned_row_bytes: int = 0  # of each mapped row, where tasks hand them back
     hidden_nodes: int = 0  # whose products might be made in 8 bits
     needs_kernels: bool = True
-    is_one_product: bool = (
-        False  # of floats as they are stored, for which BLAS needs no kernel's help
-    )
+    is_one_product: bool = False  # of floats as they are stored, which BLAS can do alone
 
     @classmethod
     def of_reading(cls, data: Dataset, **more: Any) -> Cost:

@@ -32,11 +32,8 @@ SQUARE = 8  # words on a side of what is transposed in registers
 def count_columns(weights: np.ndarray, counts: np.ndarray) -> None:
     """Add up the weights of 1 and of −1, as [window, (0: of 1, 1: of −1), node]."""
     for column in range(len(weights)):
-        row, added, taken = (
-            weights[column],
-            counts[column // WINDOW, 0],
-            counts[column // WINDOW, 1],
-        )
+        row = weights[column]
+        added, taken = counts[column // WINDOW, 0], counts[column // WINDOW, 1]
         for node in range(len(row)):
             added[node] += row[node] == 1
             taken[node] += row[node] == -1
